@@ -1,0 +1,24 @@
+//! Mail as data: addresses, envelopes, headers and the `state` object. No I/O.
+
+mod address;
+mod envelope;
+mod header;
+pub mod state;
+mod status;
+
+pub use address::{Address, AddressError, Domain};
+pub use envelope::{Envelope, Notify, Recipient, Ret};
+pub use header::{Field, Header};
+pub use state::State;
+pub use status::Status;
+
+/// A peer's bytes as one line of text that is safe in a log, a header field and `JSONB`.
+pub fn clean(bytes: impl AsRef<[u8]>) -> String {
+    let text = String::from_utf8_lossy(bytes.as_ref());
+    let printable = |c: char| match c {
+        '\t' | '\r' | '\n' => ' ',
+        c if c.is_control() => char::REPLACEMENT_CHARACTER,
+        c => c,
+    };
+    text.chars().map(printable).collect()
+}

@@ -1,0 +1,84 @@
+//! What stages leave for the bounce stage.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Envelope, Notify, Recipient, Status};
+
+/// What became of one recipient: the matter of a delivery report.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Bounce {
+    pub kind: BounceKind,
+    pub diagnostic: String,
+    pub failed_recipient: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remote_mta: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub smtp_code: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enhanced_status: Option<Status>,
+    /// The step of the SMTP dialog, such as `rcpt`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply_text: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notify: Option<Vec<Notify>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orcpt: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub envid: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BounceKind {
+    #[default]
+    Permanent,
+    Success,
+    Delay,
+}
+
+impl Bounce {
+    /// A report on a recipient that [`Bounce::about`] will name.
+    pub fn new(kind: BounceKind, status: Status, diagnostic: impl Into<String>) -> Self {
+        Self {
+            kind,
+            enhanced_status: Some(status),
+            diagnostic: diagnostic.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn permanent(status: Status, diagnostic: impl Into<String>) -> Self {
+        Self::new(BounceKind::Permanent, status, diagnostic)
+    }
+
+    /// Names the recipient, and copies its RFC 3461 parameters.
+    pub fn about(self, envelope: &Envelope, recipient: &Recipient) -> Self {
+        Self {
+            failed_recipient: recipient.address.to_string(),
+            notify: recipient.notify.clone(),
+            orcpt: recipient.orcpt.clone(),
+            envid: envelope.envid.clone(),
+            ..self
+        }
+    }
+
+    /// Whether the sender's `NOTIFY` allows this report.
+    pub fn is_wanted(&self) -> bool {
+        let keyword = match self.kind {
+            BounceKind::Permanent => Notify::Failure,
+            BounceKind::Success => Notify::Success,
+            BounceKind::Delay => Notify::Delay,
+        };
+        keyword.is_wanted(self.notify.as_deref())
+    }
+}
+
+/// The envelope sender that the `srs` stage replaced.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Srs {
+    /// Empty reads as absent.
+    pub original: String,
+}
