@@ -5,6 +5,7 @@ mod envelope;
 mod header;
 pub mod state;
 mod status;
+pub mod xtext;
 
 pub use address::{Address, AddressError, Domain};
 pub use envelope::{Envelope, Notify, Recipient, Ret};

@@ -1,0 +1,5 @@
+//! SMTP and LMTP as state machines: bytes go in, actions come out. No I/O.
+
+mod reply;
+
+pub use reply::Reply;
