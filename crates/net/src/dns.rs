@@ -1,0 +1,105 @@
+//! The one caching resolver behind every look-up, so that `[pepsi-dns]` governs them all.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hickory_resolver::TokioResolver;
+use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig, ResolverOpts};
+use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::system_conf::read_system_conf;
+use pepsi_config::{Invalid, options, value};
+
+const DNS_PORT: u16 = 53;
+
+options! {
+    /// The section `[pepsi-dns]`.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub struct Options {
+        /// The recursive name servers to ask. Without any, those of `/etc/resolv.conf`.
+        pub servers: Vec<NameServer>,
+        /// How long to wait for an answer before asking again.
+        pub timeout: Duration = "5s",
+    }
+}
+
+/// An IP address, with a port unless that is 53.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct NameServer(pub SocketAddr);
+
+value!(NameServer, "IP address with optional port", |text, context| {
+    let bare = IpAddr::parse(text, context).map(|ip| SocketAddr::new(ip, DNS_PORT));
+    bare.or_else(|_| SocketAddr::parse(text, context)).map(NameServer)
+});
+
+/// Clones share their cache and their connections.
+#[derive(Clone)]
+pub struct Resolver(Arc<TokioResolver>);
+
+/// RFC 5321 §5.1 treats "there is none" and "could not find out" differently.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the name does not exist in the DNS")]
+    NoSuchName,
+    #[error("the DNS has no such record for the name")]
+    NoRecords,
+    #[error("the DNS look-up failed: {0}")]
+    Temporary(String),
+}
+
+impl Resolver {
+    /// Sends nothing, and needs no runtime.
+    pub fn new(options: &Options) -> Result<Self, Invalid> {
+        let (config, mut settings) = match options.servers.is_empty() {
+            // As for the C library, an unusable resolv.conf means the server on this machine.
+            true => read_system_conf()
+                .unwrap_or_else(|_| asking(&[NameServer((Ipv4Addr::LOCALHOST, DNS_PORT).into())])),
+            false => asking(&options.servers),
+        };
+        if options.timeout.is_zero() {
+            return Err(Invalid::new("TIMEOUT", "no answer can arrive in no time"));
+        }
+        settings.timeout = options.timeout;
+        settings.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+        let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
+        let resolver = builder.with_options(settings).build();
+        Ok(Self(Arc::new(resolver.map_err(|error| Invalid::new("SERVERS", error))?)))
+    }
+
+    /// The IPv4 and IPv6 addresses of a host, from `/etc/hosts` or the DNS.
+    pub async fn addresses(&self, host: &str) -> Result<Vec<IpAddr>, Error> {
+        match self.0.lookup_ip(host).await {
+            Ok(found) => Ok(found.iter().collect()),
+            Err(error) if error.is_nx_domain() => Err(Error::NoSuchName),
+            Err(error) if error.is_no_records_found() => Err(Error::NoRecords),
+            Err(error) => Err(Error::Temporary(error.to_string())),
+        }
+    }
+}
+
+fn asking(servers: &[NameServer]) -> (ResolverConfig, ResolverOpts) {
+    let server = |NameServer(address): &NameServer| {
+        let mut server = NameServerConfig::udp_and_tcp(address.ip());
+        server.connections.iter_mut().for_each(|connection| connection.port = address.port());
+        server
+    };
+    let servers = servers.iter().map(server).collect();
+    (ResolverConfig::from_name_servers(servers), ResolverOpts::default())
+}
+
+#[cfg(test)]
+mod tests {
+    use pepsi_config::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_resolver_is_built_outside_a_runtime() {
+        let servers = Vec::<NameServer>::from_text("127.0.0.1, ::1 [::1]:5353").unwrap();
+        assert_eq!(
+            servers.iter().map(|server| server.0.port()).collect::<Vec<_>>(),
+            [53, 53, 5353]
+        );
+        assert!(Resolver::new(&Options { servers, timeout: Duration::from_secs(1) }).is_ok());
+    }
+}

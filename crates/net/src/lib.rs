@@ -1,0 +1,3 @@
+//! Everything that talks to the network on behalf of a stage or a service.
+
+pub mod dns;
