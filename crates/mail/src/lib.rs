@@ -1,6 +1,7 @@
 //! Mail as data: addresses, envelopes, headers and the `state` object. No I/O.
 
 mod address;
+pub mod compose;
 mod envelope;
 mod header;
 pub mod state;
