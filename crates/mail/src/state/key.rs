@@ -1,4 +1,4 @@
-//! The top-level keys that the stock pipeline writes.
+//! The top-level keys that the stock pipeline writes. [`schema`] lists them too.
 
 use super::*;
 
@@ -19,6 +19,26 @@ pub const LAST_ERROR: Key<String> = Key::new("last_error");
 /// The one delay report has been sent.
 pub const DELAY_SENT: Key<bool> = Key::new("delay_sent");
 pub const SRS: Key<Srs> = Key::new("srs");
+/// The message is itself a TLS report, so its delivery is not reported on.
+pub const TLSRPT: Key<bool> = Key::new("tlsrpt");
+/// The logins, in lower case, whose `~/.forward` has seen this message.
+pub const DOT_FORWARDERS: Key<Vec<String>> = Key::new("dot-forwarders");
+
+/// The languages of the body, written as in `Accept-Language`.
+pub const LANGUAGE: Key<String> = Key::new("language");
+pub const MILTER: Key<Milter> = Key::new("milter");
+pub const SECRETARY: Key<Secretary> = Key::new("secretary");
+/// `true` lets a message past the payment gate.
+pub const PAID: Key<bool> = Key::new("paid");
+pub const PAY_DEADLINE: Key<jiff::Timestamp> = Key::new("pay_deadline");
+pub const VACATION: Key<Vacation> = Key::new("vacation");
+
+pub const CRYPTO: Key<Crypto> = Key::new("crypto");
+/// The message was encrypted by us, or arrived so. Never `false`.
+pub const ENCRYPTED: Key<bool> = Key::new("encrypted");
+/// Its signature is `valid`. Never `false`.
+pub const SIGNATURE_VERIFIED: Key<bool> = Key::new("signature_verified");
+pub const KEYDISC: Key<Keydisc> = Key::new("keydisc");
 
 /// Why the dispatcher made the row `failed` or `timeout`.
 pub const DISPATCH_ERROR: Key<String> = Key::new("dispatch_error");

@@ -3,14 +3,19 @@
 //! The object is kept as JSON, so that keys of custom stages survive untouched. The constants in
 //! [`key`] give the known keys their types. A key of the wrong shape reads as absent.
 
+mod crypto;
 mod delivery;
 mod ingress;
 pub mod key;
+mod policy;
+pub mod schema;
 
 use std::marker::PhantomData;
 
+pub use crypto::*;
 pub use delivery::*;
 pub use ingress::*;
+pub use policy::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
