@@ -1,0 +1,27 @@
+"""The loads, by name."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Load:
+    """What the clients send, and what the server does with it before relaying it."""
+
+    title: str
+    messages: int
+    size: int = 4 * KIB
+    connections: int = 20
+    connection_per_message: bool = False
+    # Pepsi only: Postfix has no counterpart, and relays as usual.
+    advancing_stages: int = 0
+
+
+LOADS = {
+    "relay": Load("4 KiB, 20 connections", 10_000),
+    "stages": Load("the same through 8 stages that only advance", 10_000, advancing_stages=8),
+    "reconnect": Load("a new connection per message", 5_000, connection_per_message=True),
+    "serial": Load("one connection", 2_000, connections=1),
+    "large": Load("1 MiB messages", 300, size=1024 * KIB),
+}

@@ -1,0 +1,108 @@
+"""One round: smtp-source sends a load through a fresh server to smtp-sink."""
+
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .loads import Load
+from .processes import (
+    BenchError,
+    cpu_seconds,
+    free_port,
+    output_of,
+    running,
+    wait_for_greeting,
+    wait_until,
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a server is started for: to relay `load` from `port` to `sink_port`."""
+
+    load: Load
+    folder: Path
+    port: int
+    sink_port: int
+
+
+@dataclass(frozen=True)
+class Server:
+    """A server that is ready for mail."""
+
+    # The roots of the process trees that do its work.
+    pids: list[int]
+    queue_is_empty: Callable[[], bool]
+    idle_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Round:
+    messages_per_second: float
+    cpu_seconds_per_message: float
+    idle_bytes: int | None
+
+
+Contender = Callable[[Setting], AbstractContextManager[Server]]
+
+
+def measure(contender: Contender, load: Load) -> Round:
+    """Fails, and keeps the logs, unless the sink gets as many messages as were sent."""
+    # Not /tmp, which may be in memory, where a durable write costs nothing.
+    folder = Path(tempfile.mkdtemp(prefix="pepsi-bench.", dir="/var/tmp"))
+    folder.chmod(0o755)
+    try:
+        result = _measure_in(folder, contender, load)
+    except BenchError as error:
+        raise BenchError(f"{error}; the logs are in {folder}") from error
+    shutil.rmtree(folder)
+    return result
+
+
+def _measure_in(folder: Path, contender: Contender, load: Load) -> Round:
+    sink_port, counter = free_port(), folder / "sink.log"
+    with running(_sink_command(sink_port), counter) as sink:
+        wait_for_greeting(sink, sink_port)
+        setting = Setting(load, folder, free_port(), sink_port)
+        with contender(setting) as server:
+            # This round must not pay for what the last one left unwritten.
+            os.sync()
+            cpu_before, start = cpu_seconds(server.pids), time.monotonic()
+            output_of(*_source_command(setting))
+            wait_until("every message", lambda: _arrivals(counter) >= load.messages, seconds=300)
+            seconds = time.monotonic() - start
+            cpu = cpu_seconds(server.pids) - cpu_before
+            wait_until("an empty queue", server.queue_is_empty)
+    if (arrived := _arrivals(counter)) != load.messages:
+        raise BenchError(f"{load.messages} messages were sent, but {arrived} arrived")
+    return Round(load.messages / seconds, cpu / load.messages, server.idle_bytes)
+
+
+def _sink_command(port: int) -> list[str]:
+    user = ["-u", "nobody"] if os.geteuid() == 0 else []
+    return ["smtp-sink", "-c", "-h", "sink.test", *user, f"127.0.0.1:{port}", "1024"]
+
+
+def _source_command(setting: Setting) -> list[str]:
+    load = setting.load
+    return [
+        "smtp-source",
+        *([] if load.connection_per_message else ["-d"]),
+        *("-s", str(load.connections), "-m", str(load.messages), "-l", str(load.size)),
+        *("-M", "source.test", "-f", "ada@example.org", "-t", "bo@sink.test"),
+        f"127.0.0.1:{setting.port}",
+    ]
+
+
+def _arrivals(counter: Path) -> int:
+    """The last count that `smtp-sink -c` printed."""
+    with counter.open("rb") as file:
+        file.seek(max(0, counter.stat().st_size - 128))
+        counts = re.findall(rb"mesg=(\d+)\r", file.read())
+    return int(counts[-1]) if counts else 0

@@ -1,0 +1,90 @@
+"""Pepsi as a relay, with its defaults, on either engine."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from .measure import Server, Setting
+from .processes import BenchError, output_of, resident_bytes, running, wait_for_greeting
+
+ENGINES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
+
+
+def build() -> Path:
+    """Makes a release build, and returns the program."""
+    command = ["cargo", "build", "--release", "--locked", "--bin", "pepsi"]
+    if subprocess.run(command, check=False).returncode != 0:
+        raise BenchError("the build failed")
+    metadata = json.loads(output_of("cargo", "metadata", "--no-deps", "--format-version=1"))
+    return Path(metadata["target_directory"], "release", "pepsi")
+
+
+@contextmanager
+def serve(binary: Path, engine: str, setting: Setting) -> Iterator[Server]:
+    with ExitStack() as stack:
+        database, pids = "", []
+        if engine == "postgres":
+            database = f"DATABASE = {stack.enter_context(_fresh_database())}"
+            pids.append(int(os.environ["PEPSI_BENCH_POSTGRES_PID"]))
+        config = setting.folder / "pepsi.conf"
+        config.write_text(_config(setting, database))
+
+        pepsi = (binary, "-c", config)
+        process = stack.enter_context(running([*pepsi, "serve"], setting.folder / "pepsi.log"))
+        wait_for_greeting(process, setting.port)
+        yield Server(
+            pids=[process.pid, *pids],
+            queue_is_empty=lambda: not output_of(*pepsi, "queue", "list", "--json").strip(),
+            idle_bytes=resident_bytes(process.pid),
+        )
+
+
+@contextmanager
+def _fresh_database() -> Iterator[str]:
+    cluster = os.environ["PEPSI_BENCH_POSTGRES"]
+    output_of("psql", "-X", cluster, "-c", "CREATE DATABASE bench", "-c", "CHECKPOINT")
+    try:
+        yield f"{cluster.rpartition('/')[0]}/bench"
+    finally:
+        output_of("psql", "-X", cluster, "-c", "DROP DATABASE bench WITH (FORCE)")
+
+
+def _config(setting: Setting, database: str) -> str:
+    names = ["init", *(f"step{n + 1}" for n in range(setting.load.advancing_stages))]
+    advancing = "".join(map(_advancing_stage, names, names[1:]))
+    return f"""\
+[pepsi]
+HOSTNAME = mx.example.org
+DOMAINS = example.org
+DATA_DIR = {setting.folder}/data
+{database}
+
+[pepsi-ingress-listener-mx]
+LISTEN = 127.0.0.1:{setting.port}
+MODE = plain
+MYNETWORKS = 127.0.0.1/32
+{advancing}
+[stage-{names[-1]}]
+PROGRAM = relay-to-smarthost
+HOST = 127.0.0.1
+PORT = {setting.sink_port}
+TLS = none
+BOUNCE_STAGE = bounce
+
+[stage-bounce]
+PROGRAM = bounce
+NEXT_STAGE = init
+"""
+
+
+def _advancing_stage(name: str, successor: str) -> str:
+    return f"""
+[stage-{name}]
+PROGRAM = if
+CONDITION = local_origin
+THEN_STAGE = {successor}
+ELSE_STAGE = {successor}
+"""

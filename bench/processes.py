@@ -1,0 +1,88 @@
+"""Starting, awaiting and measuring the processes of a round. Linux only."""
+
+import os
+import socket
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+Process = subprocess.Popen[bytes]
+
+
+class BenchError(Exception):
+    """A round could not be measured, for the reason given."""
+
+
+@contextmanager
+def running(command: Sequence[str | Path], log: Path) -> Iterator[Process]:
+    """Runs a command, with its output in `log`, until the block ends."""
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(timeout=30)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def output_of(*command: str | Path) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise BenchError(f"{command[0]} failed: {result.stderr.strip()}")
+    return result.stdout
+
+
+def wait_until(what: str, condition: Callable[[], bool], seconds: float = 30) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchError(f"waited {seconds:g} s for {what}")
+        time.sleep(0.005)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def wait_for_greeting(process: Process, port: int) -> None:
+    def greets() -> bool:
+        if process.poll() is not None:
+            raise BenchError(f"{process.args!r} exited with status {process.returncode}")
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as connection:
+            return connection.recv(512).startswith(b"220")
+        return False
+
+    wait_until(f"a greeting on port {port}", greets)
+
+
+def cpu_seconds(roots: Sequence[int]) -> float:
+    """The CPU time of these processes and all their descendants, ended ones included."""
+    children: dict[int, list[int]] = defaultdict(list)
+    ticks: dict[int, int] = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            # proc(5), counted from after the name: ppid, then utime to cstime.
+            fields = stat.read_bytes().rpartition(b")")[2].split()
+            pid = int(stat.parent.name)
+            children[int(fields[1])].append(pid)
+            ticks[pid] = sum(map(int, fields[11:15]))
+
+    def total(pid: int) -> int:
+        return ticks.get(pid, 0) + sum(map(total, children[pid]))
+
+    return sum(map(total, roots)) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_bytes(pid: int) -> int:
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE")
