@@ -57,7 +57,7 @@ def free_port() -> int:
 def wait_for_greeting(process: Process, port: int) -> None:
     def greets() -> bool:
         if process.poll() is not None:
-            raise BenchError(f"{process.args!r} exited with status {process.returncode}")
+            raise BenchError(f"the server for port {port} exited with status {process.returncode}")
         with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as connection:
             return connection.recv(512).startswith(b"220")
         return False

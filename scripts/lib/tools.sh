@@ -34,7 +34,8 @@ require_tools() {
     local root=$tools/root
     export PEPSI_TOOLS_ROOT=$root
     PATH=$PATH:/usr/sbin:/sbin
-    prepend PATH {,"$root"}/usr/lib/postgresql/*/bin "$root"/{,usr/}{sbin,bin}
+    # Debian's /usr/bin/psql is a wrapper that finds only an installed PostgreSQL.
+    prepend PATH "$root"/{,usr/}{sbin,bin} {,"$root"}/usr/lib/postgresql/*/bin
     prepend LD_LIBRARY_PATH "$root"/{,usr/}lib/*-linux-* "$root"/usr/lib{,/postfix}
     prepend PERL5LIB "$root"/usr/share/perl5 "$root"/usr/lib/*/perl5/*
     prepend PYTHONPATH "$root"/usr/lib/python3/dist-packages
