@@ -4,6 +4,7 @@ mod address;
 pub mod compose;
 mod envelope;
 mod header;
+pub mod mime;
 pub mod state;
 mod status;
 pub mod xtext;

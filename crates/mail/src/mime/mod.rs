@@ -1,0 +1,28 @@
+//! MIME (RFC 2045, RFC 2046) on the bytes of a message: finding its parts, and rewriting it for a
+//! next hop that cannot take it as it is. What need not change keeps its bytes.
+//!
+//! Nesting and the number of parts are bounded, so the cost is linear in the size of the message.
+
+mod ascii_header;
+mod part;
+mod seven_bit;
+
+pub use ascii_header::{has_utf8, to_ascii};
+pub use part::Part;
+pub use seven_bit::{HeaderBytes, to_7bit};
+
+const MAX_DEPTH: usize = 50;
+const MAX_PARTS: usize = 10_000;
+
+/// Why a message cannot be taken apart or rewritten.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("its MIME parts are nested more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("it has more than {MAX_PARTS} MIME parts")]
+    TooManyParts,
+    #[error("its {0} part has 8-bit data and cannot be re-encoded")]
+    UnconvertiblePart(String),
+    #[error("its {0} field cannot be written in ASCII")]
+    UnconvertibleField(String),
+}

@@ -1,0 +1,176 @@
+//! The tree of a message's parts, as ranges of its bytes. Nothing is decoded or copied.
+//!
+//! Malformed structure is no error: a part whose children cannot be found has none.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use mail_parser::parsers::MessageStream;
+use mail_parser::{ContentType, HeaderValue};
+
+use super::{Error, MAX_DEPTH, MAX_PARTS};
+use crate::{Header, clean};
+
+/// A message, or a part of one.
+#[derive(Debug, Clone)]
+pub struct Part {
+    pub header: Header,
+    /// Where the header and body are in the outermost message. The line ending before a boundary
+    /// belongs to the boundary (RFC 2046 §5.1.1).
+    pub range: Range<usize>,
+    /// Such as `text/plain`: in lower case, with the default applied.
+    pub media_type: String,
+    /// The parts of a multipart, or the message inside a `message/rfc822`.
+    pub children: Vec<Part>,
+}
+
+impl Part {
+    /// The tree of a whole message, header and body.
+    pub fn parse(message: &Bytes) -> Result<Self, Error> {
+        Parser { message, parts: 0 }.part(0..message.len(), "text/plain", 0)
+    }
+
+    /// Where the body is in the outermost message.
+    pub fn body(&self) -> Range<usize> {
+        self.range.start + self.header.as_bytes().len()..self.range.end
+    }
+
+    /// A parameter of the Content-Type, by its name in lower case.
+    pub fn parameter(&self, name: &str) -> Option<String> {
+        content_type(&self.header)?.attribute(name).map(str::to_owned)
+    }
+
+    /// The Content-Transfer-Encoding in lower case; none if the body stands for itself.
+    pub fn encoding(&self) -> Option<String> {
+        let text = self.header.first("Content-Transfer-Encoding")?.text().to_ascii_lowercase();
+        let name = text.split([' ', '(', ';', '"']).find(|word| !word.is_empty())?;
+        let is_identity = matches!(name, "7bit" | "7-bit" | "8bit" | "8-bit" | "binary");
+        (!is_identity).then(|| name.to_owned())
+    }
+}
+
+struct Parser<'a> {
+    message: &'a Bytes,
+    parts: usize,
+}
+
+impl Parser<'_> {
+    fn part(
+        &mut self,
+        range: Range<usize>,
+        default_type: &str,
+        depth: usize,
+    ) -> Result<Part, Error> {
+        if depth > MAX_DEPTH {
+            return Err(Error::TooDeep);
+        }
+        self.parts += 1;
+        if self.parts > MAX_PARTS {
+            return Err(Error::TooManyParts);
+        }
+        let (header, _) = Header::split(self.message.slice(range.clone()));
+        let media_type = media_type(&header).unwrap_or_else(|| default_type.to_owned());
+        let mut part = Part { header, range, media_type, children: Vec::new() };
+        if part.encoding().is_some() {
+            return Ok(part);
+        }
+        if part.media_type == "message/rfc822" {
+            part.children.push(self.part(part.body(), "text/plain", depth + 1)?);
+        } else if part.media_type.starts_with("multipart/")
+            && let Some(boundary) = part.parameter("boundary")
+        {
+            // RFC 2046 §5.1.5.
+            let is_digest = part.media_type == "multipart/digest";
+            let default_type = if is_digest { "message/rfc822" } else { "text/plain" };
+            for child in between_boundaries(self.message, part.body(), boundary.trim_end()) {
+                part.children.push(self.part(child, default_type, depth + 1)?);
+            }
+        }
+        Ok(part)
+    }
+}
+
+fn content_type(header: &Header) -> Option<ContentType<'_>> {
+    match MessageStream::new(header.first("Content-Type")?.raw_value()).parse_content_type() {
+        HeaderValue::ContentType(content_type) => Some(content_type),
+        _ => None,
+    }
+}
+
+fn media_type(header: &Header) -> Option<String> {
+    let content_type = content_type(header)?;
+    let text = format!("{}/{}", content_type.ctype(), content_type.subtype()?);
+    // RFC 6838 §4.2 allows 127 characters on either side.
+    (text.len() <= 255).then(|| clean(text).to_ascii_lowercase())
+}
+
+/// The parts in `body`. Without a closing boundary, the last one runs to the end.
+fn between_boundaries(
+    message: &[u8],
+    body: Range<usize>,
+    boundary: &str,
+) -> impl Iterator<Item = Range<usize>> {
+    let mut delimiters = delimiters(&message[..body.end], body.start, boundary);
+    let mut previous = delimiters.next();
+    std::iter::from_fn(move || {
+        let start = previous.take().filter(|delimiter| !delimiter.closes)?.line.end;
+        previous = delimiters.next();
+        let Some(next) = &previous else { return Some(start..body.end) };
+        let content = &message[start..next.line.start];
+        let content = content.strip_suffix(b"\n").unwrap_or(content);
+        Some(start..start + content.strip_suffix(b"\r").unwrap_or(content).len())
+    })
+}
+
+struct Delimiter {
+    line: Range<usize>,
+    closes: bool,
+}
+
+fn delimiters(text: &[u8], from: usize, boundary: &str) -> impl Iterator<Item = Delimiter> {
+    // The search starts in the header's empty line, so as to find a boundary on the first line.
+    let from = from.saturating_sub(1);
+    memchr::memmem::find_iter(&text[from..], b"\n--").filter_map(move |found| {
+        let start = from + found + 1;
+        let end = memchr::memchr(b'\n', &text[start..]).map_or(text.len(), |at| start + at + 1);
+        let rest = text[start + 2..end].strip_prefix(boundary.as_bytes())?.trim_ascii_end();
+        matches!(rest, b"" | b"--")
+            .then(|| Delimiter { line: start..end, closes: !rest.is_empty() })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outline(message: &str) -> Result<String, Error> {
+        fn describe(part: &Part, message: &str) -> String {
+            let children: Vec<_> = part.children.iter().map(|c| describe(c, message)).collect();
+            match children.is_empty() {
+                true => format!("{}{:?}", part.media_type, &message[part.body()]),
+                false => format!("{}[{}]", part.media_type, children.join(" ")),
+            }
+        }
+        Ok(describe(&Part::parse(&message.to_owned().into())?, message))
+    }
+
+    #[test]
+    fn parts_lie_between_whole_boundary_lines() {
+        let message = "Content-Type: Multipart/Mixed;\r\n boundary=\"b\"\r\n\r\n\
+            --b \r\n\r\none\r\n--bb\r\n\r\n--b\r\n--b\r\n\
+            Content-Type: multipart/digest; boundary=c\r\n\r\nintro\r\n--c\r\n\r\nA: 1\r\n\r\ntwo\r\n\
+            --b--\r\n--b\r\n\r\nepilogue";
+        assert_eq!(
+            outline(message).unwrap(),
+            r#"multipart/mixed[text/plain"one\r\n--bb\r\n" text/plain"" multipart/digest[message/rfc822[text/plain"two"]]]"#
+        );
+    }
+
+    #[test]
+    fn nesting_and_the_number_of_parts_are_bounded() {
+        let nested = "Content-Type: message/rfc822\r\n\r\n".repeat(50_000);
+        assert_eq!(outline(&nested), Err(Error::TooDeep));
+        let many = "Content-Type: multipart/mixed; boundary=b\r\n\r\n".to_owned();
+        assert_eq!(outline(&(many + &"--b\r\n".repeat(MAX_PARTS))), Err(Error::TooManyParts));
+    }
+}

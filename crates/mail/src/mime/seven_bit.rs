@@ -1,0 +1,235 @@
+//! Makes a message fit for a hop without 8BITMIME (RFC 6152 §3), or for signing (RFC 6376 §5.3).
+//!
+//! The bytes decide, not the labels: exactly the parts that hold 8-bit data are re-encoded.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use bytes::Bytes;
+
+use super::{Error, Part, to_ascii};
+use crate::Header;
+
+const ENCODING: &str = "Content-Transfer-Encoding";
+/// RFC 2045 §6.7, §6.8.
+const LINE_LENGTH: usize = 76;
+
+/// What 8-bit bytes in the headers of a message and its parts are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HeaderBytes {
+    /// UTF-8 (RFC 6532), to be rewritten by [`to_ascii`].
+    Utf8,
+    /// Nobody said, so they pass as they came.
+    Undeclared,
+}
+
+/// The whole `message`, header and body, with the same meaning in 7 bits.
+pub fn to_7bit(message: &Bytes, headers: HeaderBytes) -> Result<Bytes, Error> {
+    let mut converter = Converter { message, headers, output: Vec::with_capacity(message.len()) };
+    converter.part(&Part::parse(message)?, true)?;
+    Ok(converter.output.into())
+}
+
+struct Converter<'a> {
+    message: &'a [u8],
+    headers: HeaderBytes,
+    output: Vec<u8>,
+}
+
+impl Converter<'_> {
+    fn part(&mut self, part: &Part, is_message: bool) -> Result<(), Error> {
+        let mut header = match self.headers {
+            HeaderBytes::Utf8 => to_ascii(&part.header)?,
+            HeaderBytes::Undeclared => part.header.clone(),
+        };
+        let body = &self.message[part.body()];
+        if body.is_ascii() {
+            self.write(&header, body);
+            return Ok(());
+        }
+        if is_message && header.first("MIME-Version").is_none() {
+            header.append("MIME-Version", "1.0");
+        }
+        match part.media_type.as_str() {
+            // RFC 1847 §2.1, RFC 3156 §3: any change would break the signature.
+            "multipart/signed" | "multipart/encrypted" => Err(unconvertible(part)),
+            _ if part.children.is_empty() => self.leaf(part, header),
+            "message/rfc822" => {
+                let start = self.output.len();
+                if self.composite(part, header.clone()).is_err() {
+                    // Unlike message/rfc822, this type may be encoded as a whole (RFC 6532 §3.7).
+                    // So a report can return the very message that could not be converted.
+                    self.output.truncate(start);
+                    header.set("Content-Type", "message/global");
+                    header.set(ENCODING, "base64");
+                    self.write(&header, &base64_lines(body));
+                }
+                Ok(())
+            }
+            _ => self.composite(part, header),
+        }
+    }
+
+    fn composite(&mut self, part: &Part, mut header: Header) -> Result<(), Error> {
+        if header.first(ENCODING).is_some() {
+            header.set(ENCODING, "7bit");
+        }
+        self.output.extend_from_slice(header.as_bytes());
+        let mut done = part.body().start;
+        // Around the children lie the boundaries, and text that mail readers do not show.
+        for child in &part.children {
+            self.output.extend(escape_8bit(&self.message[done..child.range.start]));
+            self.part(child, part.media_type == "message/rfc822")?;
+            done = child.range.end;
+        }
+        self.output.extend(escape_8bit(&self.message[done..part.range.end]));
+        Ok(())
+    }
+
+    fn leaf(&mut self, part: &Part, mut header: Header) -> Result<(), Error> {
+        let body = &self.message[part.body()];
+        let encoded = match part.encoding().as_deref() {
+            Some("quoted-printable") => escape_8bit(body),
+            // RFC 2045 §6.8: decoders skip the one as they skip the other.
+            Some("base64") => body.iter().map(|&b| if b.is_ascii() { b } else { b'?' }).collect(),
+            None if may_be_encoded(&part.media_type) => {
+                if header.first("Content-Type").is_none() {
+                    // RFC 1428 §3.
+                    let charset = str::from_utf8(body).map_or("unknown-8bit", |_| "utf-8");
+                    header.append("Content-Type", &format!("text/plain; charset={charset}"));
+                }
+                let (encoding, encoded) = encode(body, &part.media_type);
+                header.set(ENCODING, encoding);
+                encoded
+            }
+            _ => return Err(unconvertible(part)),
+        };
+        self.write(&header, &encoded);
+        Ok(())
+    }
+
+    fn write(&mut self, header: &Header, body: &[u8]) {
+        self.output.extend_from_slice(header.as_bytes());
+        self.output.extend_from_slice(body);
+    }
+}
+
+fn unconvertible(part: &Part) -> Error {
+    Error::UnconvertiblePart(part.media_type.clone())
+}
+
+/// RFC 2045 §6.4; RFC 6532 §3.7 and RFC 6533 §6 make the exceptions.
+fn may_be_encoded(media_type: &str) -> bool {
+    let is_composite = media_type.starts_with("multipart/") || media_type.starts_with("message/");
+    !is_composite || media_type.starts_with("message/global")
+}
+
+/// The name of the encoding, and `body` in it.
+fn encode(body: &[u8], media_type: &str) -> (&'static str, Vec<u8>) {
+    if media_type.starts_with("text/") {
+        let encoded = quoted_printable::encode(body);
+        // A soft line break before two hyphens could make a boundary of them.
+        if memchr::memmem::find(&encoded, b"=\r\n--").is_none() {
+            return ("quoted-printable", encoded);
+        }
+    }
+    ("base64", base64_lines(body))
+}
+
+fn base64_lines(body: &[u8]) -> Vec<u8> {
+    let mut lines = String::with_capacity(body.len() * 7 / 5);
+    for line in body.chunks(LINE_LENGTH / 4 * 3) {
+        BASE64.encode_string(line, &mut lines);
+        lines.push_str("\r\n");
+    }
+    lines.into()
+}
+
+/// Escapes 8-bit bytes as quoted-printable does, and leaves all others alone.
+fn escape_8bit(text: &[u8]) -> Vec<u8> {
+    let mut escaped = Vec::with_capacity(text.len());
+    let mut line_start = 0;
+    for &byte in text {
+        if byte.is_ascii() {
+            escaped.push(byte);
+        } else {
+            if escaped.len() - line_start + "=XX=".len() > LINE_LENGTH {
+                escaped.extend(b"=\r\n");
+                line_start = escaped.len();
+            }
+            escaped.extend(format!("={byte:02X}").bytes());
+        }
+        if byte == b'\n' {
+            line_start = escaped.len();
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIGNED: &str = "Content-Type: multipart/signed; boundary=s\n\n--s\n\nü\n--s--";
+
+    fn convert(message: &str, headers: HeaderBytes) -> Result<String, Error> {
+        let converted = to_7bit(&message.replace('\n', "\r\n").into(), headers)?;
+        Ok(str::from_utf8(&converted).unwrap().replace("\r\n", "\n"))
+    }
+
+    #[test]
+    fn only_the_parts_with_8_bit_data_change() {
+        let message = "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=b\n\
+            Content-Transfer-Encoding: 8bit\n\nä\n\
+            --b\nContent-Transfer-Encoding: 8bit\n\nplain \n\
+            --b\nContent-Type: text/html\nContent-Transfer-Encoding: 7bit\n\nGrüße \n= \n\
+            --b\nContent-Type: image/png\n\nü\n\
+            --b\nContent-Transfer-Encoding: Quoted-Printable\n\n=41ü\n--b--\n";
+        let converted = "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=b\n\
+            Content-Transfer-Encoding: 7bit\n\n=C3=A4\n\
+            --b\nContent-Transfer-Encoding: 8bit\n\nplain \n\
+            --b\nContent-Type: text/html\nContent-Transfer-Encoding: quoted-printable\n\n\
+            Gr=C3=BC=C3=9Fe=20\n=3D=20\n\
+            --b\nContent-Type: image/png\nContent-Transfer-Encoding: base64\n\nw7w=\n\n\
+            --b\nContent-Transfer-Encoding: Quoted-Printable\n\n=41=C3=BC\n--b--\n";
+        assert_eq!(convert(message, HeaderBytes::Undeclared).unwrap(), converted);
+    }
+
+    #[test]
+    fn plain_mail_becomes_mime_and_only_declared_headers_are_rewritten() {
+        let rest = "MIME-Version: 1.0\nContent-Type: text/plain; charset=utf-8\n\
+            Content-Transfer-Encoding: quoted-printable\n\n=C3=BC\n";
+        for (headers, subject) in
+            [(HeaderBytes::Undeclared, "ü"), (HeaderBytes::Utf8, "=?utf-8?B?w7w=?=")]
+        {
+            let converted = convert("Subject: ü\n\nü\n", headers).unwrap();
+            assert_eq!(converted, format!("Subject: {subject}\n{rest}"));
+        }
+    }
+
+    #[test]
+    fn signed_and_broken_parts_are_not_touched() {
+        let broken = "Content-Type: multipart/mixed; boundary=gone\n\nü";
+        for (message, media_type) in [(SIGNED, "multipart/signed"), (broken, "multipart/mixed")] {
+            let error = Error::UnconvertiblePart(media_type.into());
+            assert_eq!(convert(message, HeaderBytes::Undeclared), Err(error));
+        }
+    }
+
+    #[test]
+    fn an_attached_message_that_cannot_change_is_encoded_whole() {
+        let message = format!("Content-Type: message/rfc822\n\n{SIGNED}");
+        let converted = convert(&message, HeaderBytes::Undeclared).unwrap();
+        let (header, body) = converted.split_once("\n\n").unwrap();
+        assert!(header.ends_with("message/global\nContent-Transfer-Encoding: base64"), "{header}");
+        let attached = BASE64.decode(body.replace('\n', "")).unwrap();
+        assert_eq!(attached, SIGNED.replace('\n', "\r\n").as_bytes());
+    }
+
+    #[test]
+    fn wrapping_a_line_makes_no_boundary() {
+        for length in 60..80 {
+            let message = format!("A: 1\n\nü{}--b\n", "x".repeat(length));
+            assert!(!convert(&message, HeaderBytes::Undeclared).unwrap().contains("\n--b"));
+        }
+    }
+}
