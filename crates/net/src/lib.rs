@@ -1,3 +1,5 @@
 //! Everything that talks to the network on behalf of a stage or a service.
 
 pub mod dns;
+pub mod smtp;
+pub mod tls;

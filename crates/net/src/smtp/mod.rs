@@ -1,0 +1,48 @@
+//! Connections to SMTP and LMTP servers: the sockets and clocks around [`pepsi_smtp::client`].
+//!
+//! A [`Pool`] hands out [`Connection`]s to one [`Server`]. Every wait ends at its time-out, or at
+//! the caller's deadline if that comes first.
+
+mod connection;
+mod endpoint;
+mod pool;
+mod wire;
+
+use std::time::Duration;
+
+pub use connection::{Connection, Mail, Pieces, Stale};
+pub use endpoint::{Endpoint, Host};
+use pepsi_config::options;
+use pepsi_smtp::client::Introduction;
+pub use pool::Pool;
+use tokio_rustls::TlsConnector;
+
+/// A server, and how to talk to it.
+pub struct Server {
+    pub endpoint: Endpoint,
+    pub introduction: Introduction,
+    /// Used after STARTTLS if the introduction asks for that, and else from the first byte.
+    pub tls: Option<Tls>,
+    pub timeouts: Timeouts,
+}
+
+pub struct Tls {
+    pub connector: TlsConnector,
+    /// The name that the certificate must have.
+    pub name: Host,
+}
+
+options! {
+    /// The defaults for a dialog are those of RFC 5321 §4.5.3.2.
+    #[derive(Debug, Clone, Copy)]
+    pub struct Timeouts {
+        /// How long to wait for a connection to one address, and again for its TLS handshake.
+        pub connect_timeout: Duration = "30s",
+        /// How long to wait for the greeting, for a reply, or for the server to take more data.
+        pub command_timeout: Duration = "5m",
+        /// How long to wait for the verdict on a message. Giving up here can deliver it twice.
+        pub end_of_data_timeout: Duration = "10m",
+        /// How long an unused connection stays open for the next message. With 0, none is reused.
+        pub idle_timeout: Duration = "2s",
+    }
+}

@@ -1,0 +1,3 @@
+//! TLS, by rustls.
+
+pub mod client;
