@@ -1,3 +1,4 @@
 //! TLS, by rustls.
 
 pub mod client;
+pub mod server;

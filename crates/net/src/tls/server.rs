@@ -1,0 +1,69 @@
+//! The server's side of TLS: a certificate from PEM files, and the handshake.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use pepsi_config::Invalid;
+use pepsi_mail::state::OriginTls;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+/// A certificate with its key, ready to serve TLS 1.2 and 1.3.
+#[derive(Clone)]
+pub struct ServerTls(TlsAcceptor);
+
+impl ServerTls {
+    /// Reads the options `CERT_FILE` (the chain, leaf first) and `KEY_FILE`. They may be one file.
+    pub fn load(cert_file: &Path, key_file: &Path) -> Result<Self, Invalid> {
+        let chain = CertificateDer::pem_file_iter(cert_file)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .and_then(|chain| (!chain.is_empty()).then_some(chain).ok_or(pem::Error::NoItemsFound))
+            .map_err(|error| unreadable("CERT_FILE", "certificate", cert_file, error))?;
+        let key = PrivateKeyDer::from_pem_file(key_file)
+            .map_err(|error| unreadable("KEY_FILE", "unencrypted private key", key_file, error))?;
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+        let config = config.map_err(|error| {
+            let (key, cert) = (key_file.display(), cert_file.display());
+            Invalid::new("KEY_FILE", format!("the key in {key} does not fit {cert}: {error}"))
+        })?;
+        Ok(Self(Arc::new(config).into()))
+    }
+
+    /// Performs the handshake, and tells what was agreed.
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: S,
+    ) -> io::Result<(TlsStream<S>, OriginTls)> {
+        let stream = self.0.accept(stream).await?;
+        let parameters = parameters(stream.get_ref().1);
+        Ok((stream, parameters))
+    }
+}
+
+fn unreadable(option: &str, wanted: &str, file: &Path, error: pem::Error) -> Invalid {
+    let file = file.display();
+    let reason = match error {
+        pem::Error::Io(error) => format!("cannot read {file}: {error}"),
+        pem::Error::NoItemsFound => format!("{file} holds no {wanted} in PEM form"),
+        error => format!("{file} is damaged: {error}"),
+    };
+    Invalid::new(option, reason)
+}
+
+fn parameters(connection: &ServerConnection) -> OriginTls {
+    let version = connection.protocol_version().and_then(|version| version.as_str());
+    let cipher = connection.negotiated_cipher_suite().and_then(|cipher| cipher.suite().as_str());
+    OriginTls {
+        version: version.unwrap_or_default().replace('_', "."),
+        cipher: cipher.unwrap_or_default().to_owned(),
+        sni: connection.server_name().map(str::to_owned),
+    }
+}
