@@ -1,0 +1,284 @@
+//! PostgreSQL: the schema `pepsi`, which any number of nodes can share.
+//!
+//! A batch costs two round trips however long it is: its statements are pipelined, and `COMMIT`
+//! follows once their guards are seen to hold.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use deadpool_postgres::{Client, Hook, HookError, Manager, Pool, PoolError};
+use futures_util::TryStreamExt;
+use futures_util::future::{join, join_all};
+use tokio::sync::Notify;
+use tokio_postgres::AsyncMessage;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::ToSql;
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::DatabaseUrl;
+use crate::{Error, Record, Result, Statement, Transaction, Value, migrations};
+
+const READERS: usize = 4;
+const DEADLOCK_TRIES: usize = 5;
+
+pub(crate) struct Postgres {
+    config: tokio_postgres::Config,
+    tls: MakeRustlsConnect,
+    writer: Pool,
+    urgent: Pool,
+    readers: Pool,
+}
+
+/// One execution: a statement of one transaction, or a bulk statement for many.
+struct Call<'a> {
+    text: &'a str,
+    params: Vec<Box<dyn ToSql + Send + Sync + 'a>>,
+    /// The error if it changes fewer than so many rows.
+    guard: Option<(&'a Error, usize)>,
+    /// The place in the batch of the transaction that gets its records.
+    member: usize,
+}
+
+/// Why a batch was not committed.
+enum Failure {
+    Deadlock(Error),
+    Other(Error),
+}
+
+impl Postgres {
+    pub fn new(url: &DatabaseUrl, lease: Duration) -> Result<Self> {
+        let (config, tls) = (url.config(), url.tls()?);
+        // A frozen node must lose its locks before its lease, or it would hide its rows. And `250`
+        // promises a durable commit, whatever the server's default.
+        let session = format!(
+            "SET search_path = pepsi; SET jit = off;
+             SET default_transaction_isolation = 'read committed';
+             SET idle_in_transaction_session_timeout = {};
+             SELECT set_config('synchronous_commit', 'on', false)
+             WHERE current_setting('synchronous_commit') = 'off';",
+            (lease / 2).as_millis().clamp(1, i32::MAX as u128)
+        );
+        // The queue's size swings too fast for statistics: a plan made while it was empty must
+        // still use the indexes when it is full.
+        let by_index = format!(
+            "{session} SET enable_seqscan = off; SET enable_bitmapscan = off;
+             SET plan_cache_mode = force_generic_plan;"
+        );
+        let pool = |size, setup: &str| {
+            let setup = setup.to_owned();
+            let prepare_session = Hook::async_fn(move |client, _| {
+                let setup = setup.clone();
+                Box::pin(
+                    async move { client.batch_execute(&setup).await.map_err(HookError::Backend) },
+                )
+            });
+            let manager = Manager::new(config.clone(), tls.clone());
+            let pool = Pool::builder(manager).max_size(size).post_create(prepare_session).build();
+            pool.map_err(|error| Error::Unavailable(error.to_string()))
+        };
+        let (writer, urgent) = (pool(1, &by_index)?, pool(1, &session)?);
+        Ok(Self { writer, urgent, readers: pool(READERS, &by_index)?, config, tls })
+    }
+
+    pub async fn migrate(&self) -> Result<()> {
+        let mut client = self.urgent.get().await?;
+        let transaction = client.transaction().await?;
+        // `IF NOT EXISTS` would demand the right to create schemas even where ours is there.
+        let prepare = "SELECT pg_advisory_xact_lock(hashtext('pepsi.schema_version'));
+            DO $$ BEGIN IF to_regnamespace('pepsi') IS NULL THEN CREATE SCHEMA pepsi; END IF; END $$";
+        transaction.batch_execute(prepare).await?;
+        transaction.batch_execute(migrations::CREATE_VERSION_TABLE).await?;
+        let version = transaction.query_one(migrations::READ_VERSION, &[]).await?.try_get(0)?;
+        transaction.batch_execute(&migrations::script(version, |step| step.postgres)?).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn query(&self, statement: &Statement) -> Result<Vec<Record>> {
+        run_alone(&self.readers, statement).await
+    }
+
+    pub async fn execute_urgently(&self, statement: &Statement) -> Result<Vec<Record>> {
+        run_alone(&self.urgent, statement).await
+    }
+
+    pub async fn commit(&self, batch: &[&Transaction]) -> Result<Vec<Vec<Record>>> {
+        let calls = calls(batch);
+        let client = self.writer.get().await?;
+        let mut tries = 1;
+        let results = loop {
+            let failure = match run_in_transaction(&client, &calls, batch.len()).await {
+                Ok(results) => break results,
+                Err(failure) => failure,
+            };
+            let rolled_back = client.batch_execute("ROLLBACK").await.is_ok();
+            match failure {
+                Failure::Deadlock(_) if rolled_back && tries < DEADLOCK_TRIES => tries += 1,
+                Failure::Deadlock(error) | Failure::Other(error) => {
+                    // After a failover, this connection may lead to a server that takes no writes.
+                    if error.is_outage() || !rolled_back {
+                        drop(Client::take(client));
+                    }
+                    return Err(error);
+                }
+            }
+        };
+        let committed = client.batch_execute("COMMIT").await;
+        committed.map_err(|error| Error::Unconfirmed(describe(&error)))?;
+        Ok(results)
+    }
+
+    pub async fn listen(&self, bell: &Notify) -> Result<()> {
+        let (client, mut connection) = self.config.connect(self.tls.clone()).await?;
+        let ring = async {
+            while let Some(message) = std::future::poll_fn(|cx| connection.poll_message(cx)).await {
+                if let AsyncMessage::Notification(_) = message? {
+                    bell.notify_one();
+                }
+            }
+            Ok(())
+        };
+        Ok(tokio::try_join!(client.batch_execute("LISTEN pepsi"), ring).map(drop)?)
+    }
+}
+
+/// Merges the bulk statements of a batch, each sorted by key so that nodes lock in the same order.
+fn calls<'a>(batch: &[&'a Transaction]) -> Vec<Call<'a>> {
+    let mut merged = BTreeMap::<_, (&str, Vec<&Statement>)>::new();
+    let mut single = Vec::new();
+    for (member, transaction) in batch.iter().enumerate() {
+        for statement in &transaction.statements {
+            match statement.bulk {
+                Some(bulk) => {
+                    merged.entry(bulk.order).or_insert((&bulk.text, vec![])).1.push(statement)
+                }
+                None => single.push(Call::single(statement, member)),
+            }
+        }
+    }
+    if batch.iter().any(|transaction| transaction.wakes_dispatchers) {
+        single.push(Call { text: "NOTIFY pepsi", params: Vec::new(), guard: None, member: 0 });
+    }
+    merged.into_values().map(|(text, all)| Call::bulk(text, all)).chain(single).collect()
+}
+
+impl<'a> Call<'a> {
+    fn single(statement: &'a Statement, member: usize) -> Self {
+        let params = statement.params.iter().map(|value| Box::new(value) as _).collect();
+        let guard = statement.guard.as_ref().map(|error| (error, 1));
+        Self { text: &statement.text, params, guard, member }
+    }
+
+    fn bulk(text: &'a str, mut statements: Vec<&'a Statement>) -> Self {
+        statements.sort_by_key(|statement| statement.params.first());
+        let array = |column: usize| -> Vec<&Value> {
+            statements.iter().map(|statement| &statement.params[column]).collect()
+        };
+        let first = statements[0];
+        let params = (0..first.params.len()).map(|column| Box::new(array(column)) as _).collect();
+        let guard = first.guard.as_ref().map(|error| (error, statements.len()));
+        Self { text, params, guard, member: 0 }
+    }
+
+    async fn run(
+        &self,
+        client: &Client,
+        prepared: &tokio_postgres::Statement,
+    ) -> Result<Vec<Record>, Failure> {
+        let params: Vec<_> =
+            self.params.iter().map(|param| &**param as &(dyn ToSql + Sync)).collect();
+        let mut rows = std::pin::pin!(client.query_raw(prepared, params).await?);
+        let mut records = Vec::new();
+        while let Some(row) = rows.try_next().await? {
+            let values = (0..row.len()).map(|column| row.try_get(column));
+            records.push(Record::new(values.collect::<Result<_, _>>()?));
+        }
+        match self.guard {
+            Some((error, expected)) if rows.rows_affected().unwrap_or(0) < expected as u64 => {
+                Err(Failure::Other(error.clone()))
+            }
+            _ => Ok(records),
+        }
+    }
+}
+
+async fn run_in_transaction(
+    client: &Client,
+    calls: &[Call<'_>],
+    members: usize,
+) -> Result<Vec<Vec<Record>>, Failure> {
+    // Prepared beforehand, since a call that had to wait for that would lose its place in line.
+    let mut prepared = Vec::with_capacity(calls.len());
+    for call in calls {
+        prepared.push(client.prepare_cached(call.text).await?);
+    }
+    let runs: Vec<_> = calls.iter().zip(&prepared).map(|(call, it)| call.run(client, it)).collect();
+    // Each request is sent when its future is first polled. Unconstrained, the task cannot be made
+    // to yield between two of them, which could change their order.
+    let (begun, runs) =
+        tokio::task::unconstrained(join(client.batch_execute("BEGIN"), join_all(runs))).await;
+    begun?;
+    let mut results: Vec<_> = std::iter::repeat_with(Vec::new).take(members).collect();
+    for (call, records) in calls.iter().zip(runs) {
+        results[call.member].extend(records?);
+    }
+    Ok(results)
+}
+
+async fn run_alone(pool: &Pool, statement: &Statement) -> Result<Vec<Record>> {
+    let client = pool.get().await?;
+    let prepared = client.prepare_cached(&statement.text).await?;
+    let records = Call::single(statement, 0).run(&client, &prepared).await;
+    records.map_err(|(Failure::Deadlock(error) | Failure::Other(error))| {
+        if error.is_outage() {
+            drop(Client::take(client));
+        }
+        error
+    })
+}
+
+fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(error)) {
+        // The message alone: its details can quote a row, and so a message's content.
+        (Some(error), _) => error.message().to_owned(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Self {
+        match error.code() {
+            Some(&SqlState::T_R_DEADLOCK_DETECTED) => Self::Deadlock(error.into()),
+            _ => Self::Other(error.into()),
+        }
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let is_ours = match error.code() {
+            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => false,
+            // Cardinality, data, constraint, syntax, and a value over a limit.
+            Some(state) => {
+                ["21", "22", "23", "42", "54"].iter().any(|c| state.code().starts_with(c))
+            }
+            None => std::error::Error::source(&error)
+                .is_some_and(|cause| cause.is::<tokio_postgres::types::WrongType>()),
+        };
+        match is_ours {
+            true => Self::Data(format!("the database refused a statement: {}", describe(&error))),
+            false => Self::Unavailable(describe(&error)),
+        }
+    }
+}
+
+impl From<PoolError> for Error {
+    fn from(error: PoolError) -> Self {
+        match error {
+            PoolError::Backend(error) | PoolError::PostCreateHook(HookError::Backend(error)) => {
+                Self::Unavailable(describe(&error))
+            }
+            error => Self::Unavailable(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! SQLite: one file in WAL mode, synced at every commit, with one writer and a few readers.
+//!
+//! Processes that share the file wake each other through a named pipe beside it.
+
+use std::fs::OpenOptions;
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::sync::{Mutex, Notify, Semaphore};
+
+use crate::{Error, Record, Result, Statement, Transaction, Value, migrations};
+
+const READERS: usize = 4;
+/// How often another process's lock is tried, a millisecond apart. SQLite's own handler backs off
+/// to 100 ms, and so would rarely find the gaps between a busy server's commits.
+const LOCK_TRIES: i32 = 30_000;
+
+pub(crate) struct Sqlite {
+    path: PathBuf,
+    wake_pipe: PathBuf,
+    /// A fair lock, so that an urgent statement comes right after the running batch.
+    writer: Arc<Mutex<Connection>>,
+    idle_readers: Arc<Mutex<Vec<Connection>>>,
+    reader_permits: Arc<Semaphore>,
+}
+
+impl Sqlite {
+    pub async fn open(data_dir: &Path) -> Result<Self> {
+        let path = data_dir.join("pepsi.sqlite");
+        // Made here so that it is private; SQLite gives its other files the same mode.
+        match OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                return Err(Error::file(&path, error));
+            }
+            _ => {}
+        }
+        let file = path.clone();
+        let writer =
+            blocking(move || open_writer(&file).map_err(|error| Error::file(&file, error)));
+        Ok(Self {
+            writer: Arc::new(Mutex::new(writer.await?)),
+            path,
+            wake_pipe: data_dir.join("wake"),
+            idle_readers: Arc::default(),
+            reader_permits: Arc::new(Semaphore::new(READERS)),
+        })
+    }
+
+    pub async fn migrate(&self) -> Result<()> {
+        let mut writer = self.writer.clone().lock_owned().await;
+        blocking(move || {
+            let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            transaction.execute_batch(migrations::CREATE_VERSION_TABLE)?;
+            let version = transaction.query_row(migrations::READ_VERSION, [], |row| row.get(0))?;
+            transaction.execute_batch(&migrations::script(version, |step| step.sqlite)?)?;
+            Ok(transaction.commit()?)
+        })
+        .await
+    }
+
+    pub async fn query(&self, statement: Statement) -> Result<Vec<Record>> {
+        let permit = self.reader_permits.clone().acquire_owned().await;
+        let (idle, path) = (self.idle_readers.clone(), self.path.clone());
+        blocking(move || {
+            let _permit = permit;
+            let reader = idle.blocking_lock().pop();
+            let reader = reader.map_or_else(|| connect(&path, "PRAGMA query_only = ON"), Ok)?;
+            let mut records = Vec::new();
+            run(&reader, &statement, &mut records)?;
+            idle.blocking_lock().push(reader);
+            Ok(records)
+        })
+        .await
+    }
+
+    pub async fn commit(&self, batch: &[&Transaction]) -> Result<Vec<Vec<Record>>> {
+        let mut writer = self.writer.lock().await;
+        let open = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut results = Vec::with_capacity(batch.len());
+        for transaction in batch {
+            let mut records = Vec::new();
+            for statement in &transaction.statements {
+                run(&open, statement, &mut records)?;
+            }
+            results.push(records);
+        }
+        // After a failed sync the commit may yet be found in the log by a later recovery.
+        open.commit().map_err(|error| Error::Unconfirmed(error.to_string()))?;
+        if batch.iter().any(|transaction| transaction.wakes_dispatchers) {
+            self.wake();
+        }
+        Ok(results)
+    }
+
+    pub async fn execute_urgently(&self, statement: Statement) -> Result<Vec<Record>> {
+        let writer = self.writer.clone().lock_owned().await;
+        blocking(move || {
+            let mut records = Vec::new();
+            run(&writer, &statement, &mut records).map(|()| records)
+        })
+        .await
+    }
+
+    pub async fn listen(&self, bell: &Notify) -> Result<()> {
+        let path = &self.wake_pipe;
+        match nix::unistd::mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR) {
+            Ok(()) | Err(Errno::EEXIST) => {}
+            Err(error) => return Err(Error::file(path, error)),
+        }
+        let failed = |error| Error::file(path, error);
+        // Open for writing too, so that the pipe does not end whenever a writer closes it.
+        let file = OpenOptions::new().read(true).write(true).open(path).map_err(failed)?;
+        let mut pipe = pipe::Receiver::from_file(file).map_err(failed)?;
+        while pipe.read(&mut [0; 256]).await.map_err(failed)? > 0 {
+            bell.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Fails if nobody listens or the pipe is full, and then there is no need.
+    fn wake(&self) {
+        let flags = OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW;
+        let pipe = OpenOptions::new().write(true).custom_flags(flags.bits()).open(&self.wake_pipe);
+        let _ = pipe.and_then(|mut pipe| pipe.write(b"!"));
+    }
+}
+
+fn open_writer(path: &Path) -> rusqlite::Result<Connection> {
+    let pragmas = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
+                   PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864;
+                   PRAGMA cache_size = -8000; PRAGMA temp_store = MEMORY";
+    let writer = connect(path, pragmas)?;
+    // Changing the mode does not call the busy handler when two processes make the file at once.
+    for tries in 0.. {
+        match writer.execute_batch("PRAGMA journal_mode = WAL") {
+            Err(error) if is_busy(&error) && wait_for_lock(tries) => {}
+            result => return result.map(|()| writer),
+        }
+    }
+    Ok(writer)
+}
+
+fn connect(path: &Path, pragmas: &str) -> rusqlite::Result<Connection> {
+    let mut connection = Connection::open(path)?;
+    connection.busy_handler(Some(wait_for_lock))?;
+    connection.set_prepared_statement_cache_capacity(128);
+    connection.execute_batch(pragmas)?;
+    Ok(connection)
+}
+
+fn wait_for_lock(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_millis(1));
+    tries < LOCK_TRIES
+}
+
+fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+}
+
+fn run(connection: &Connection, statement: &Statement, records: &mut Vec<Record>) -> Result<()> {
+    // SQLite would number `$2` by where it first appears, but numbers `?2` as written.
+    let mut prepared = connection.prepare_cached(&statement.text.replace('$', "?"))?;
+    let columns = prepared.column_count();
+    let mut rows = prepared.query(rusqlite::params_from_iter(&statement.params))?;
+    while let Some(row) = rows.next()? {
+        let values = (0..columns).map(|column| row.get_ref(column).map(Value::from));
+        records.push(Record::new(values.collect::<Result<_, _>>()?));
+    }
+    match &statement.guard {
+        Some(error) if connection.changes() == 0 => Err(error.clone()),
+        _ => Ok(()),
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| Error::Unavailable(error.to_string()))?
+}
+
+impl rusqlite::ToSql for Value {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Null => parameter.assign_null(),
+            Self::Int(number) => parameter.assign_int(*number),
+            Self::Text(text) => parameter.assign_transient_text(text),
+            Self::Bytes(bytes) => parameter.assign_transient_blob(bytes),
+        }
+    }
+}
+
+impl From<ValueRef<'_>> for Value {
+    fn from(value: ValueRef<'_>) -> Self {
+        match value {
+            ValueRef::Null => Self::Null,
+            ValueRef::Integer(number) => Self::Int(number),
+            ValueRef::Real(number) => Self::Text(number.to_string()),
+            ValueRef::Text(text) => Self::Text(String::from_utf8_lossy(text).into_owned()),
+            ValueRef::Blob(bytes) => Self::Bytes(Bytes::copy_from_slice(bytes)),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        use ErrorCode::{ConstraintViolation, TooBig, TypeMismatch, Unknown};
+        match error.sqlite_error_code() {
+            None | Some(ConstraintViolation | TooBig | TypeMismatch | Unknown) => {
+                Self::Data(format!("the database refused a statement: {error}"))
+            }
+            Some(_) => Self::Unavailable(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! What happened to each message. It is written with the commits that happen anyway, outlives the
+//! queue row, and holds nothing of the body.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use pepsi_mail::{Address, Envelope, Header, clean};
+use serde::{Deserialize, Serialize};
+
+use crate::sql::Bulk;
+use crate::{QueueId, Record, Result, Store, Transaction, Value, sql};
+
+const PRUNE_SLICE: usize = 500;
+
+/// The events that led to one version of a row.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub id: QueueId,
+    pub version: i64,
+    /// In a row's first entry: the row that it was split from or made for.
+    pub parent: Option<QueueId>,
+    pub events: Vec<Event>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    #[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")]
+    pub at: Timestamp,
+    pub kind: Kind,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub stage: String,
+    /// The sender, where the event introduces one; empty for the null sender.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// The recipients that it concerns.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub to: Vec<Address>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Accepted,
+    /// Turned away during SMTP; there never was a row.
+    Refused,
+    /// Split from another row, or written by Pepsi.
+    Created,
+    /// Went on to another stage.
+    Passed,
+    /// Got another sender or other recipients.
+    Rewritten,
+    Delivered,
+    Deferred,
+    Bounced,
+    Discarded,
+    Held,
+    Waiting,
+    Failed,
+    /// Left the queue.
+    Finished,
+    /// Requeued after its node died.
+    Recovered,
+    /// An operator's command.
+    Operator,
+    /// A verdict, or anything else worth knowing.
+    #[default]
+    Noted,
+}
+
+impl Event {
+    /// The dispatcher adds the time and the stage.
+    pub fn new(kind: Kind, text: impl AsRef<str>) -> Self {
+        Self { kind, text: clean(text.as_ref()), ..Self::default() }
+    }
+
+    pub fn at(self, at: Timestamp) -> Self {
+        Self { at, ..self }
+    }
+
+    pub fn to<'a>(self, recipients: impl IntoIterator<Item = &'a Address>) -> Self {
+        Self { to: recipients.into_iter().cloned().collect(), ..self }
+    }
+
+    /// Names the sender and all recipients.
+    pub fn with_envelope(self, envelope: &Envelope) -> Self {
+        Self { from: Some(envelope.mail_from().to_owned()), ..self.to(envelope.addresses()) }
+    }
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+static INSERT: Bulk = Bulk {
+    order: 5,
+    text: Cow::Borrowed(
+        "INSERT INTO history SELECT * FROM unnest(
+             $1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::json[])",
+    ),
+};
+
+impl Transaction {
+    /// Adds an entry, to be found by the addresses in its events and the Message-ID in `header`.
+    pub fn record(&mut self, entry: &Entry, header: Option<&Header>) {
+        let Some(last) = entry.events.last() else { return };
+        let mut terms = String::from("\n");
+        let mut add = |term: &str| terms.extend([term, "\n"]);
+        for event in &entry.events {
+            event.from.iter().for_each(|sender| add(&search_term(sender)));
+            event.to.iter().for_each(|recipient| add(&recipient.canonical()));
+        }
+        header.and_then(Header::message_id).iter().for_each(|id| add(&search_term(id)));
+        let insert = "INSERT INTO history VALUES ($1, $2, $3, $4, $5, $6)";
+        let events = Value::json(&entry.events);
+        let insert = sql!(insert, entry.id, entry.version, entry.parent, last.at, terms, events);
+        self.push(insert.in_bulk(&INSERT));
+    }
+}
+
+fn search_term(text: &str) -> String {
+    text.parse::<Address>().map_or_else(|_| text.to_lowercase(), |address| address.canonical())
+}
+
+impl Store {
+    /// The entries of one row, oldest first.
+    pub async fn history(&self, id: QueueId) -> Result<Vec<Entry>> {
+        let select =
+            "SELECT version, parent_id, events FROM history WHERE queue_id = $1 ORDER BY version";
+        let read = |mut record: Record| {
+            Ok(Entry {
+                id,
+                version: record.take()?,
+                parent: record.take()?,
+                events: record.take_json()?,
+            })
+        };
+        self.query(sql!(select, id)).await?.into_iter().map(read).collect()
+    }
+
+    /// The rows that were split from this one or made for it.
+    pub async fn children(&self, id: QueueId) -> Result<Vec<QueueId>> {
+        let select = "SELECT queue_id FROM history WHERE parent_id = $1";
+        let children = self.query_column(sql!(select, id)).await?;
+        Ok(BTreeSet::from_iter(children).into_iter().collect())
+    }
+
+    /// The newest rows whose history has this Message-ID or address, or any address at an `@domain`.
+    ///
+    /// This reads the history from its end rather than an index, which every message would pay for.
+    pub async fn search_history(&self, text: &str, limit: usize) -> Result<Vec<QueueId>> {
+        let text = text.trim().trim_start_matches('<').trim_end_matches('>');
+        let pattern = match text.strip_prefix('@').map(str::parse::<pepsi_mail::Domain>) {
+            Some(Ok(domain)) => format!("%@{}\n%", escape_like(&domain)),
+            _ => format!("%\n{}\n%", escape_like(&search_term(text))),
+        };
+        let select = "SELECT DISTINCT queue_id FROM history WHERE terms LIKE $1 ESCAPE '!'
+                      ORDER BY queue_id DESC LIMIT $2";
+        self.query_column(sql!(select, pattern, limit)).await
+    }
+
+    /// Forgets the rows that left the queue before `cutoff`, a slice at a time.
+    pub async fn prune_history(&self, cutoff: Timestamp) -> Result<()> {
+        let find = "SELECT queue_id FROM history WHERE queue_id > $1
+                    AND NOT EXISTS (SELECT 1 FROM workqueue WHERE id = queue_id)
+                    GROUP BY queue_id HAVING MAX(at) < $2 ORDER BY queue_id LIMIT $3";
+        let mut after = QueueId(0);
+        loop {
+            let old: Vec<QueueId> =
+                self.query_column(sql!(find, after, cutoff, PRUNE_SLICE)).await?;
+            let Some(&last) = old.last() else { return Ok(()) };
+            let delete = |id| sql!("DELETE FROM history WHERE queue_id = $1", id);
+            self.commit(Transaction::from_iter(old.into_iter().map(delete))).await?;
+            after = last;
+        }
+    }
+}
+
+fn escape_like(text: &str) -> String {
+    text.replace('!', "!!").replace('%', "!%").replace('_', "!_")
+}

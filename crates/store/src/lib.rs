@@ -1,0 +1,121 @@
+//! The database: the queue, message bodies and history, on SQLite or PostgreSQL.
+//!
+//! All writing is one mechanism. A [`Transaction`] is a list of [`Statement`]s, and
+//! [`Store::commit`] makes it durable together with whatever else is waiting. Only the queue's own
+//! operations and the migrations are written per engine; all other SQL is written once.
+
+mod body;
+mod clock;
+mod commit;
+mod engine;
+mod error;
+pub mod history;
+mod ids;
+mod migrations;
+mod node;
+mod once;
+mod queue;
+mod sql;
+mod wait;
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use body::{Body, BodyReader, BodyWriter};
+pub use clock::{Clock, earlier, later};
+pub use commit::Transaction;
+pub use engine::DatabaseUrl;
+use engine::Engine;
+pub use error::{Error, Result};
+pub use ids::QueueId;
+use jiff::Timestamp;
+pub use node::{Node, NodeId};
+pub use queue::{Filter, Hold, ISOLATED_LANE, Message, Row, Status, Tally};
+pub use sql::{Column, Record, Statement, Value};
+use tokio::sync::Notify;
+
+/// Where the database is, and how it is used.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    /// Without one, SQLite in `data_dir`.
+    pub database: Option<DatabaseUrl>,
+    pub clock: Clock,
+    /// How long a silent node keeps its rows.
+    pub lease: Duration,
+    /// How many bytes of whole bodies may be loaded at once.
+    pub body_memory: u64,
+}
+
+/// A handle to the database; cheap to clone.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    engine: Arc<Engine>,
+    committer: commit::Committer,
+    queue_ids: ids::Counter,
+    body_ids: ids::Counter,
+    budgets: body::Budgets,
+}
+
+impl Store {
+    /// Opens the database, and creates or migrates its schema.
+    pub async fn open(settings: Settings) -> Result<Self> {
+        make_folder(&settings.data_dir)?;
+        let engine = Arc::new(Engine::open(&settings).await?);
+        migrations::apply(&engine).await?;
+        Ok(Self(Arc::new(Shared {
+            committer: commit::Committer::start(engine.clone())?,
+            engine,
+            queue_ids: ids::Counter::new("queue"),
+            body_ids: ids::Counter::new("body"),
+            budgets: body::Budgets::new(settings.body_memory),
+            settings,
+        })))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.0.settings.clock.now()
+    }
+
+    /// Runs a statement that only reads.
+    pub async fn query(&self, statement: Statement) -> Result<Vec<Record>> {
+        self.0.engine.query(statement).await
+    }
+
+    /// The first record of [`Store::query`], if there is one.
+    pub async fn query_first(&self, statement: Statement) -> Result<Option<Record>> {
+        Ok(self.query(statement).await?.into_iter().next())
+    }
+
+    /// The first column of every record of [`Store::query`].
+    pub async fn query_column<T: Column>(&self, statement: Statement) -> Result<Vec<T>> {
+        self.query(statement).await?.into_iter().map(|mut record| record.take()).collect()
+    }
+
+    /// Rings `bell` whenever a transaction of any process asks to wake the dispatchers. This is
+    /// only a hint: wake-ups can be missed, so the caller must also poll. Never returns.
+    pub async fn listen(&self, bell: &Notify) {
+        loop {
+            if let Err(error) = self.0.engine.listen(bell).await {
+                tracing::debug!("not listening for wake-ups: {error}");
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+/// Others may pass through the folder, to reach a socket in it, but may not list it.
+fn make_folder(path: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o711).create(path);
+    made.map_err(|error| Error::file(path, error))
+}

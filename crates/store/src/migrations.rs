@@ -1,0 +1,59 @@
+//! The schema, as numbered steps. A released step never changes: add another.
+
+use crate::engine::Engine;
+use crate::{Error, Result};
+
+pub(crate) struct Migration {
+    pub sqlite: &'static str,
+    pub postgres: &'static str,
+}
+
+/// A step from `migrations/NAME.sql`, or from a file for each engine.
+macro_rules! migration {
+    ($name:literal, per_engine) => {
+        Migration {
+            sqlite: include_str!(concat!("../migrations/", $name, ".sqlite.sql")),
+            postgres: include_str!(concat!("../migrations/", $name, ".postgres.sql")),
+        }
+    };
+    ($name:literal) => {
+        Migration {
+            sqlite: include_str!(concat!("../migrations/", $name, ".sql")),
+            postgres: include_str!(concat!("../migrations/", $name, ".sql")),
+        }
+    };
+}
+
+/// The schema's version is the number of steps applied.
+const MIGRATIONS: &[Migration] = &[migration!("0001_queue", per_engine)];
+
+pub(crate) const CREATE_VERSION_TABLE: &str =
+    "CREATE TABLE IF NOT EXISTS schema_version (version BIGINT NOT NULL)";
+pub(crate) const READ_VERSION: &str = "SELECT COALESCE(MAX(version), 0) FROM schema_version";
+
+pub(crate) async fn apply(engine: &Engine) -> Result<()> {
+    // Most starts have nothing to do, and should not wait for the lock to learn that.
+    let version = engine.query(crate::sql!(READ_VERSION)).await.ok();
+    if let Some(mut record) = version.and_then(|mut records| records.pop())
+        && script(record.take()?, |step| step.sqlite)?.is_empty()
+    {
+        return Ok(());
+    }
+    engine.migrate().await
+}
+
+/// The SQL that brings a schema of `version` up to date.
+pub(crate) fn script(version: i64, dialect: fn(&Migration) -> &'static str) -> Result<String> {
+    let newest = MIGRATIONS.len();
+    let Some(version) = usize::try_from(version).ok().filter(|&version| version <= newest) else {
+        return Err(Error::Data(format!(
+            "the database has schema version {version}, but this Pepsi knows only versions up to \
+             {newest}; run a newer Pepsi"
+        )));
+    };
+    let steps = MIGRATIONS.iter().zip(1..).skip(version);
+    let recorded = |(step, number): (&Migration, u32)| {
+        format!("{}\nINSERT INTO schema_version VALUES ({number});\n", dialect(step))
+    };
+    Ok(steps.map(recorded).collect())
+}

@@ -1,0 +1,56 @@
+//! Things that may happen only once in a period, however many messages or nodes race for them.
+
+use jiff::Timestamp;
+
+use crate::{Error, Result, Store, Transaction, sql};
+
+impl Transaction {
+    /// Uses up `name` until `until`; [`Error::Guard`] if it is used up at `now`.
+    pub fn once(&mut self, name: &str, now: Timestamp, until: Timestamp) {
+        let take = "INSERT INTO once VALUES ($1, $3)
+                    ON CONFLICT (name) DO UPDATE SET expires_at = $3 WHERE once.expires_at <= $2";
+        self.push(sql!(take, name, now, until).guarded());
+    }
+}
+
+impl Store {
+    /// Whether [`Transaction::once`] would fail now.
+    pub async fn is_used_up(&self, name: &str) -> Result<bool> {
+        let select = "SELECT 1 FROM once WHERE name = $1 AND expires_at > $2";
+        Ok(self.query_first(sql!(select, name, self.now())).await?.is_some())
+    }
+
+    /// Says whether this caller is the one to do the job `name`, which then rests until `until`.
+    pub async fn take_turn(&self, name: &str, until: Timestamp) -> Result<bool> {
+        if self.is_used_up(name).await? {
+            return Ok(false);
+        }
+        let mut transaction = Transaction::default();
+        transaction.once(name, self.now(), until);
+        match self.commit(transaction).await {
+            Err(Error::Guard) => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
+    pub async fn prune_once(&self) -> Result<()> {
+        self.delete_in_slices("once", "name", "expires_at < $1", self.now()).await
+    }
+
+    /// Deletes the rows of `table` that meet `condition`, in which `$1` is `cutoff`, in commits
+    /// small enough not to delay mail. `key` is a column that identifies a row.
+    pub async fn delete_in_slices(
+        &self,
+        table: &'static str,
+        key: &'static str,
+        condition: &'static str,
+        cutoff: Timestamp,
+    ) -> Result<()> {
+        let delete = format!(
+            "DELETE FROM {table} WHERE ({condition})
+             AND ({key}) IN (SELECT {key} FROM {table} WHERE {condition} LIMIT 1000) RETURNING 1"
+        );
+        while !self.execute(sql!(delete.clone(), cutoff)).await?.is_empty() {}
+        Ok(())
+    }
+}

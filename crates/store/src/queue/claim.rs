@@ -1,0 +1,137 @@
+//! Moves rows between pending, running and paused without looking into them.
+
+use super::row::COLUMN_NAMES;
+use crate::history::{Entry, Event, Kind};
+use crate::{Error, NodeId, QueueId, Record, Result, Row, Store, Transaction, sql};
+
+/// The lane of rows that were running during two crashes in a row. No stage has this name.
+pub const ISOLATED_LANE: &str = "/isolated";
+
+/// How many rows one statement wakes, so that none holds the writer long.
+const WAKE_SLICE: usize = 1000;
+
+impl Store {
+    /// Takes up to `limit` of the oldest pending rows of a lane.
+    pub async fn claim(&self, owner: NodeId, lane: &str, limit: usize) -> Result<Vec<Row>> {
+        let oldest =
+            "SELECT id FROM workqueue WHERE status = 'pending' AND lane = $2 ORDER BY id LIMIT $3";
+        let claim = format!(
+            "UPDATE workqueue SET status = 'running', owner = $1, version = version + 1
+             WHERE {} RETURNING {}",
+            self.among_unlocked(oldest),
+            *COLUMN_NAMES
+        );
+        let mut rows = Vec::new();
+        for mut record in self.execute(sql!(claim, owner, lane, limit)).await? {
+            let (id, version) = (record.take()?, record.take()?);
+            match Row::read(id, version, record) {
+                Ok(row) => rows.push(row),
+                Err(error) => self.abandon_row(id, version, &error),
+            }
+        }
+        rows.sort_by_key(|row| row.id);
+        Ok(rows)
+    }
+
+    /// Makes a row `failed` without reading or writing the rest of it, because that has failed.
+    pub fn abandon_row(&self, id: QueueId, version: i64, error: &Error) {
+        tracing::error!(%id, "failed: {error}");
+        let fail = "UPDATE workqueue SET status = 'failed', owner = NULL, version = version + 1
+                    WHERE id = $1 AND version = $2";
+        let mut transaction = Transaction::from_iter([sql!(fail, id, version).guarded()]);
+        let events = vec![Event::new(Kind::Failed, error.to_string()).at(self.now())];
+        transaction.record(&Entry { id, version: version + 1, parent: None, events }, None);
+        self.commit_eventually(transaction);
+    }
+
+    /// The lanes in which rows are pending, found with one index step for each.
+    pub async fn pending_lanes(&self) -> Result<Vec<String>> {
+        self.query_column(sql!(
+            "WITH RECURSIVE lanes (name) AS (
+                 SELECT MIN(lane) FROM workqueue WHERE status = 'pending'
+                 UNION ALL
+                 SELECT (SELECT MIN(lane) FROM workqueue WHERE status = 'pending' AND lane > name)
+                 FROM lanes WHERE name IS NOT NULL)
+             SELECT name FROM lanes WHERE name IS NOT NULL"
+        ))
+        .await
+    }
+
+    /// Makes some of the paused rows whose timeout has come pending, and says whether more are due.
+    pub async fn wake_due_rows(&self) -> Result<bool> {
+        let now = self.now();
+        let due = "SELECT id FROM workqueue WHERE timeout <= $1 ORDER BY timeout LIMIT $2";
+        // Asked first, so that an idle server writes nothing.
+        if self.query(sql!(due, now, 1_i64)).await?.is_empty() {
+            return Ok(false);
+        }
+        let wake = format!(
+            "UPDATE workqueue
+             SET status = 'pending', timeout = NULL, wait_key = NULL, version = version + 1
+             WHERE {} RETURNING id",
+            self.among_unlocked(due)
+        );
+        Ok(self.execute(sql!(wake, now, WAKE_SLICE)).await?.len() == WAKE_SLICE)
+    }
+
+    /// Gives back the rows of `owner` that it is not in fact running, and says how many they were.
+    /// They are left by a commit whose answer was lost. No claim may be under way meanwhile.
+    pub async fn release_strays(
+        &self,
+        owner: NodeId,
+        is_running: impl Fn(QueueId) -> bool,
+    ) -> Result<usize> {
+        let owned = "SELECT id, version FROM workqueue WHERE status = 'running' AND owner = $1";
+        // With the version, a row that has just left its runner is not touched.
+        let release = "UPDATE workqueue SET status = 'pending', owner = NULL, version = version + 1
+                       WHERE id = $1 AND version = $2 RETURNING id";
+        let mut transaction = Transaction::default();
+        for mut record in self.query(sql!(owned, owner)).await? {
+            let (id, version): (QueueId, i64) = (record.take()?, record.take()?);
+            if !is_running(id) {
+                transaction.push(sql!(release, id, version));
+            }
+        }
+        if transaction.statements.is_empty() {
+            return Ok(0);
+        }
+        transaction.wake_dispatchers();
+        Ok(self.commit(transaction).await?.len())
+    }
+
+    /// Requeues the rows of a node that died, and counts the crash against each.
+    pub(crate) async fn recover_rows(&self, dead: NodeId) -> Result<usize> {
+        let requeue = sql!(
+            "UPDATE workqueue
+             SET status = 'pending', owner = NULL, version = version + 1, crashes = crashes + 1,
+                 lane = CASE WHEN crashes > 0 THEN $2 ELSE lane END
+             WHERE status = 'running' AND owner = $1 RETURNING id, version",
+            dead,
+            ISOLATED_LANE
+        );
+        let mut requeue = Transaction::from_iter([requeue]);
+        requeue.wake_dispatchers();
+        let records = self.commit(requeue).await?;
+        let count = records.len();
+        self.commit(self.recovery_history(records)?).await?;
+        Ok(count)
+    }
+
+    fn recovery_history(&self, recovered: Vec<Record>) -> Result<Transaction> {
+        let event = Event::new(Kind::Recovered, "the process that ran it died or lost its lease");
+        let mut history = Transaction::default();
+        for mut record in recovered {
+            let events = vec![event.clone().at(self.now())];
+            let entry = Entry { id: record.take()?, version: record.take()?, parent: None, events };
+            history.record(&entry, None);
+        }
+        Ok(history)
+    }
+
+    /// The condition for the rows that `select` finds, passing over those that another node has locked.
+    fn among_unlocked(&self, select: &str) -> String {
+        let (test, end) =
+            self.0.engine.either(("IN (", ")"), ("= ANY (ARRAY(", " FOR UPDATE SKIP LOCKED))"));
+        format!("id {test}{select}{end}")
+    }
+}

@@ -1,0 +1,215 @@
+//! A queue row, and how it maps to columns.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use pepsi_config::{StageName, choice};
+use pepsi_mail::state::key;
+use pepsi_mail::{Address, Envelope, Header, State};
+
+use crate::{Body, NodeId, QueueId, Record, Result, Value};
+
+/// A message, and its place in the pipeline.
+#[derive(Debug, Clone)]
+pub struct Row {
+    pub id: QueueId,
+    /// Checked and raised by every transition.
+    pub version: i64,
+    pub stage: StageName,
+    pub status: Status,
+    /// The line it waits in while pending: its stage, or `stage/destination`.
+    pub lane: String,
+    /// The node that runs it.
+    pub owner: Option<NodeId>,
+    /// When a paused row becomes pending. Paused without one, it is held.
+    pub timeout: Option<Timestamp>,
+    /// Settling this key ends the pause early.
+    pub wait_key: Option<String>,
+    pub hold: Option<Hold>,
+    /// Stages passed, including those that its ancestors passed.
+    pub hops: u32,
+    /// How often in a row its stage has failed to run.
+    pub deferrals: u32,
+    /// How often in a row a process died while running it.
+    pub crashes: u32,
+    pub arrived_at: Timestamp,
+    /// When it came to its stage, or an operator gave it a new start there.
+    pub entered_at: Timestamp,
+    pub message: Message,
+}
+
+/// What a stage works on.
+#[derive(Debug, Clone)]
+pub struct Message {
+    pub envelope: Envelope,
+    pub header: Header,
+    pub body: Body,
+    /// Without `dsn`, which is part of the envelope.
+    pub state: State,
+}
+
+choice! {
+    pub enum Status {
+        Pending = "pending",
+        Running = "running",
+        Paused = "paused",
+        Failed = "failed",
+        Timeout = "timeout",
+    }
+}
+
+choice! {
+    pub enum Hold {
+        /// Its stage holds it.
+        Stage = "stage",
+        Operator = "operator",
+        /// Its stage held it, and is now to let it pass.
+        Released = "released",
+    }
+}
+
+/// Names and PostgreSQL types, in the order of [`Row::values`] and [`Row::read`].
+pub(super) const COLUMNS: [(&str, &str); 22] = [
+    ("id", "bigint"),
+    ("version", "bigint"),
+    ("stage", "text"),
+    ("status", "text"),
+    ("lane", "text"),
+    ("owner", "bigint"),
+    ("timeout", "bigint"),
+    ("wait_key", "text"),
+    ("hold", "text"),
+    ("hops", "bigint"),
+    ("deferrals", "bigint"),
+    ("crashes", "bigint"),
+    ("arrived_at", "bigint"),
+    ("entered_at", "bigint"),
+    ("body_id", "bigint"),
+    ("body_size", "bigint"),
+    ("body_8bit", "boolean"),
+    ("body_shared", "boolean"),
+    ("mail_from", "text"),
+    ("rcpt_to", "jsonb"),
+    ("state", "jsonb"),
+    ("header", "bytea"),
+];
+
+pub(super) static COLUMN_NAMES: LazyLock<String> =
+    LazyLock::new(|| COLUMNS.map(|(name, _)| name).join(", "));
+
+impl Row {
+    /// A pending row that has not been stored yet.
+    pub fn new(id: QueueId, stage: StageName, message: Message, now: Timestamp) -> Self {
+        Self {
+            id,
+            version: 1,
+            lane: stage.to_string(),
+            stage,
+            status: Status::Pending,
+            owner: None,
+            timeout: None,
+            wait_key: None,
+            hold: None,
+            hops: 0,
+            deferrals: 0,
+            crashes: 0,
+            arrived_at: now,
+            entered_at: now,
+            message,
+        }
+    }
+
+    /// Changes the status, and clears what belonged to the one before.
+    pub fn set_status(&mut self, status: Status) {
+        (self.status, self.owner, self.timeout, self.wait_key) = (status, None, None, None);
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.status == Status::Paused && self.timeout.is_none()
+    }
+
+    pub(super) fn values(&self) -> Vec<Value> {
+        let Message { envelope, header, body, state } = &self.message;
+        let [body_id, body_size, body_8bit, body_shared] = body.values();
+        vec![
+            self.id.into(),
+            self.version.into(),
+            (*self.stage).into(),
+            self.status.as_str().into(),
+            self.lane.as_str().into(),
+            self.owner.into(),
+            self.timeout.into(),
+            self.wait_key.as_deref().into(),
+            self.hold.map(Hold::as_str).into(),
+            self.hops.into(),
+            self.deferrals.into(),
+            self.crashes.into(),
+            self.arrived_at.into(),
+            self.entered_at.into(),
+            body_id,
+            body_size,
+            body_8bit,
+            body_shared,
+            envelope.mail_from().into(),
+            Value::json(&Vec::from_iter(envelope.addresses())),
+            match envelope.dsn() {
+                Some(_) => Value::json(&self.message.stored_state()),
+                None => Value::json(state),
+            },
+            header.as_bytes().clone().into(),
+        ]
+    }
+
+    /// Reads the columns that follow the id and the version.
+    pub(super) fn read(id: QueueId, version: i64, mut record: Record) -> Result<Self> {
+        Ok(Self {
+            id,
+            version,
+            stage: record.take::<String>()?.as_str().into(),
+            status: record.take_parsed()?,
+            lane: record.take()?,
+            owner: record.take()?,
+            timeout: record.take()?,
+            wait_key: record.take()?,
+            hold: record.take_parsed()?,
+            hops: record.take()?,
+            deferrals: record.take()?,
+            crashes: record.take()?,
+            arrived_at: record.take()?,
+            entered_at: record.take()?,
+            message: Message::read(record)?,
+        })
+    }
+}
+
+impl Message {
+    /// A message that Pepsi itself has written. It has no `origin`.
+    pub fn generated(envelope: Envelope, (header, body): (Header, Bytes)) -> Self {
+        Self { envelope, header, body: body.into(), state: State::NULL }
+    }
+
+    /// Header and body, in bytes.
+    pub fn size(&self) -> u64 {
+        self.header.as_bytes().len() as u64 + self.body.size()
+    }
+
+    /// The state as the database and custom stages have it: with `dsn`.
+    pub fn stored_state(&self) -> State {
+        let mut state = self.state.clone();
+        if let Some(dsn) = self.envelope.dsn() {
+            state.set(key::DSN, dsn);
+        }
+        state
+    }
+
+    fn read(mut record: Record) -> Result<Self> {
+        let body = Body::read(&mut record)?;
+        let sender = record.take_parsed()?;
+        let mut envelope = Envelope::new(sender, record.take_json::<Vec<Address>>()?);
+        let mut state: State = record.take_json()?;
+        envelope.set_dsn(state.get(key::DSN).unwrap_or_default());
+        state.remove(key::DSN.name);
+        Ok(Self { envelope, header: record.take::<Bytes>()?.into(), body, state })
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds and counts queue rows for the operator.
+
+use jiff::Timestamp;
+use pepsi_config::StageName;
+
+use super::row::COLUMN_NAMES;
+use crate::{Error, QueueId, Record, Result, Row, Statement, Status, Store, Value, sql};
+
+/// Rows must meet every condition that is set.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    pub stage: Option<StageName>,
+    /// Any of these.
+    pub statuses: Vec<Status>,
+    pub arrived_before: Option<Timestamp>,
+}
+
+/// The rows at one stage with one status.
+#[derive(Debug, Clone)]
+pub struct Tally {
+    pub stage: StageName,
+    pub status: Status,
+    pub held: bool,
+    pub rows: u64,
+    pub bytes: u64,
+    pub oldest: Timestamp,
+}
+
+impl Store {
+    pub async fn row(&self, id: QueueId) -> Result<Option<Row>> {
+        let select = format!("SELECT {} FROM workqueue WHERE id = $1", *COLUMN_NAMES);
+        self.query_first(sql!(select, id)).await?.map(read_row).transpose()
+    }
+
+    /// A page of matching rows in the order of their ids, starting behind `after`.
+    pub async fn rows(&self, filter: &Filter, after: QueueId, limit: usize) -> Result<Vec<Row>> {
+        let mut params: Vec<Value> = vec![limit.into(), after.into()];
+        let mut select = format!("SELECT {} FROM workqueue WHERE id > $2", *COLUMN_NAMES);
+        let mut require = |test: &str, value: Value| {
+            params.push(value);
+            select += &format!(" AND {test} ${}", params.len());
+        };
+        if let Some(stage) = &filter.stage {
+            require("stage =", (**stage).into());
+        }
+        if let Some(time) = filter.arrived_before {
+            require("arrived_at <", time.into());
+        }
+        if !filter.statuses.is_empty() {
+            let words: Vec<_> =
+                filter.statuses.iter().map(|status| format!("'{status}'")).collect();
+            // The concatenation keeps the planner on the primary key, which gives the order.
+            select += &format!(" AND status || '' IN ({})", words.join(", "));
+        }
+        let select = Statement::new(select + " ORDER BY id LIMIT $1", params);
+        self.query(select).await?.into_iter().map(read_row).collect()
+    }
+
+    pub async fn tallies(&self) -> Result<Vec<Tally>> {
+        let select = sql!(
+            "SELECT stage, status, status = 'paused' AND timeout IS NULL, COUNT(*),
+                    CAST(SUM(body_size + LENGTH(header)) AS BIGINT), MIN(arrived_at)
+             FROM workqueue GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"
+        );
+        let read = |mut record: Record| {
+            Ok(Tally {
+                stage: record.take::<String>()?.as_str().into(),
+                status: record.take_parsed()?,
+                held: record.take()?,
+                rows: record.take()?,
+                bytes: record.take()?,
+                oldest: record.take()?,
+            })
+        };
+        self.query(select).await?.into_iter().map(read).collect()
+    }
+}
+
+fn read_row(mut record: Record) -> Result<Row> {
+    let (id, version) = (record.take()?, record.take()?);
+    Row::read(id, version, record)
+        .map_err(|error| Error::Data(format!("row {id} cannot be read: {error}")))
+}
