@@ -157,6 +157,11 @@ impl<'a> Reader<'a> {
         &self.stages
     }
 
+    /// The problems so far, for a caller that cannot tell which further options are known.
+    pub fn abandon(self) -> Problems {
+        self.problems
+    }
+
     /// Gives what was read, unless something was wrong or the section has an option that nobody read.
     pub fn finish<T>(mut self, read: Option<T>) -> Result<T, Problems> {
         let section = self.section;

@@ -1,0 +1,223 @@
+//! One claimed row's way through the stages, until it leaves the queue or has to wait.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use pepsi_mail::state::key;
+use pepsi_store::history::{Event, Kind};
+use pepsi_store::{Error, Hold, ISOLATED_LANE, QueueId, Row, Status, later};
+use tokio::time::Instant;
+
+use super::{Permit, Runner, Ticket};
+use crate::graph::Exits;
+use crate::outcome::Step;
+use crate::transition::Progress;
+use crate::{ConfiguredStage, Context, Defer, Next, Outcome, Pipeline};
+
+/// How many successors of one row are run at once; the others wait their turn in the database.
+const CLAIMED_SUCCESSORS: usize = 16;
+/// How often a stage runs again at once because a guard failed, before it defers.
+const GUARD_RERUNS: u32 = 3;
+const COMMIT_RETRY: Duration = Duration::from_millis(250);
+
+/// `permit` is the one that the row was claimed with, if it came from a lane.
+pub(super) async fn run(
+    runner: Arc<Runner>,
+    row: Row,
+    _ticket: Option<Ticket>,
+    permit: Option<Permit>,
+) {
+    let pipeline = runner.pipeline.current();
+    Journey::new(&runner, &pipeline, row).run(permit).await;
+}
+
+pub(super) struct Journey<'a> {
+    runner: &'a Arc<Runner>,
+    /// One snapshot for all stages up to the commit.
+    pipeline: &'a Pipeline,
+    progress: Progress,
+}
+
+impl<'a> Journey<'a> {
+    pub fn new(runner: &'a Arc<Runner>, pipeline: &'a Pipeline, row: Row) -> Self {
+        Self { runner, pipeline, progress: Progress::new(row) }
+    }
+
+    async fn run(mut self, mut permit: Option<Permit>) {
+        let mut reruns = 0;
+        loop {
+            let Some(stage) = self.pipeline.stage(&self.progress.row.stage) else {
+                return self.end(Next::from(Step::Requeue)).await;
+            };
+            if !self.enter_lane(stage, &mut permit) {
+                return self.end(Next::from(Step::Requeue)).await;
+            }
+            if stage.program.acts_outside && !self.runner.holds_lease_on(&self.progress.row) {
+                // Another node may be running it. If not, the scheduler finds it and requeues it.
+                return;
+            }
+            let mut outcome = self.run_stage(stage).await;
+            permit.take().into_iter().for_each(|permit| permit.leave(outcome.destination_is_down));
+            if !stage.program.acts_outside {
+                match self.progress.fold(outcome, &stage.exits, self.runner.store.now()) {
+                    Some(unfolded) => outcome = unfolded,
+                    None => continue,
+                }
+            }
+            match self.commit(&outcome, &stage.exits, CLAIMED_SUCCESSORS).await {
+                Err(Error::Guard) if reruns < GUARD_RERUNS => reruns += 1,
+                Err(error @ Error::Guard) => return self.end(self.defer(error.into())).await,
+                Err(error @ Error::Data(_)) => {
+                    return self
+                        .end(Next::fail(format!("its outcome cannot be stored: {error}")))
+                        .await;
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// Leaves in `permit` what is needed to run `stage`, and says whether that could be had.
+    fn enter_lane(&self, stage: &ConfiguredStage, permit: &mut Option<Permit>) -> bool {
+        let Some(limit) = stage.code.concurrency() else {
+            *permit = None;
+            return true;
+        };
+        let lane = self.pipeline.lane(&stage.name, &self.progress.row.message);
+        if permit.as_ref().is_none_or(|permit| *permit.lane != lane) {
+            *permit = self.runner.board.try_enter(&lane, limit);
+        }
+        permit.is_some() && !self.runner.stopping.is_cancelled()
+    }
+
+    async fn run_stage(&self, stage: &ConfiguredStage) -> Outcome {
+        let (row, store) = (&self.progress.row, &self.runner.store);
+        let max_hops = self.pipeline.options.max_hops;
+        if row.hops >= max_hops {
+            return Next::fail(format!("it has passed {max_hops} stages (MAX_HOPS), so it loops"))
+                .into();
+        }
+        let limit = Instant::now() + stage.max_runtime;
+        let context = Context {
+            store,
+            site: &self.pipeline.site,
+            id: row.id,
+            stage: &stage.name,
+            now: store.now(),
+            arrived_at: row.arrived_at,
+            entered_at: row.entered_at,
+            released: row.hold == Some(Hold::Released),
+            deadline: limit - stage.max_runtime / 10,
+        };
+        let run = AssertUnwindSafe(async { stage.code.run(&row.message, &context).await });
+        match tokio::time::timeout_at(limit, run.catch_unwind()).await {
+            Ok(Ok(Ok(outcome))) => outcome,
+            Ok(Ok(Err(defer))) => self.defer(defer),
+            Ok(Err(panic)) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+                Next::fail(format!("the stage crashed: {text}")).into()
+            }
+            Err(_) => {
+                let reason =
+                    format!("the stage ran longer than MAX_RUNTIME ({:?})", stage.max_runtime);
+                Next::time_out(reason).into()
+            }
+        }
+    }
+
+    /// Pauses with a back-off, or fails once the row has been deferred for its whole lifetime.
+    pub fn defer(&self, reason: Defer) -> Outcome {
+        let (row, options) = (&self.progress.row, &self.pipeline.options);
+        let now = self.runner.store.now();
+        let wait = options.defer_retry.get(row.deferrals as usize);
+        if wait.is_none() && now >= later(row.entered_at, options.defer_lifetime) {
+            return Next::fail(format!("deferred for longer than DEFER_LIFETIME: {reason}")).into();
+        }
+        tracing::warn!(id = %row.id, stage = %row.stage, "deferred: {reason}");
+        let wait = wait.or(options.defer_retry.last()).copied().unwrap_or_default();
+        let next =
+            Next::from(Step::Defer(later(now, wait))).set(key::LAST_ERROR, reason.to_string());
+        Outcome::from(next).record(Event::new(Kind::Deferred, reason.to_string()))
+    }
+
+    /// Commits an outcome that no stage made, so that there is nothing to run again.
+    pub async fn end(&self, outcome: impl Into<Outcome>) {
+        let row = &self.progress.row;
+        if let Err(error @ Error::Data(_)) =
+            self.commit(&outcome.into(), &Exits::default(), 0).await
+        {
+            self.runner.store.abandon_row(row.id, row.version, &error);
+        }
+    }
+
+    /// Commits, and sets up to `claims` successors going. An outage is waited out: the stage may
+    /// have delivered the message, so it is the commit that is repeated and never the stage.
+    async fn commit(&self, outcome: &Outcome, exits: &Exits, claims: usize) -> Result<(), Error> {
+        let (runner, id) = (self.runner, self.progress.row.id);
+        let mut tickets = Vec::new();
+        let mut outage = Outage::default();
+        let mut transition = loop {
+            tickets.clear();
+            let assign = |row: &mut Row| match runner.node {
+                // It has not yet passed the stage that it may crash.
+                None if row.id == id => (row.lane, row.crashes) = (ISOLATED_LANE.into(), 2),
+                Some(_) if tickets.len() < claims => tickets.extend(runner.try_claim(row)),
+                _ => {}
+            };
+            match self
+                .progress
+                .conclude(outcome, exits, (&runner.store, self.pipeline), assign)
+                .await
+            {
+                Ok(transition) => break transition,
+                Err(error) => outage.wait_out(error, id).await?,
+            }
+        };
+        if runner.node.is_none() {
+            transition.transaction.wake_dispatchers();
+        }
+        let transaction = Arc::new(transition.transaction);
+        while let Err(error) = runner.store.commit(transaction.clone()).await {
+            outage.wait_out(error, id).await?;
+        }
+
+        let mut tickets = tickets.into_iter();
+        for row in transition.rows {
+            match row.status {
+                Status::Running if let Some(ticket) = tickets.next() => {
+                    runner.spawn(row, ticket, None)
+                }
+                Status::Failed | Status::Timeout => {
+                    let reason = row.message.state.get(key::DISPATCH_ERROR).unwrap_or_default();
+                    tracing::error!(id = %row.id, stage = %row.stage, "{}: {reason}", row.status);
+                }
+                Status::Pending => runner.board.announce(&row.lane),
+                Status::Running | Status::Paused => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Outage {
+    tries: u32,
+}
+
+impl Outage {
+    /// Waits if the database is at fault, and gives any other error back.
+    async fn wait_out(&mut self, error: Error, id: QueueId) -> Result<(), Error> {
+        if !error.is_outage() {
+            return Err(error);
+        }
+        if self.tries == 0 {
+            tracing::warn!(%id, "its outcome is kept until it can be committed: {error}");
+        }
+        self.tries += 1;
+        tokio::time::sleep(COMMIT_RETRY * self.tries.min(8)).await;
+        Ok(())
+    }
+}

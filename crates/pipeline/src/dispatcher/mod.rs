@@ -1,0 +1,124 @@
+//! Runs queue rows through the pipeline.
+//!
+//! The scheduler claims pending rows, lane by lane, as far as the board has room. Each claimed row
+//! then makes its journey in a task of its own. Beside them run the lease and the housekeeping.
+//!
+//! What a crash leaves behind: rows `running` under a dead node, as of their last commit. They are
+//! requeued, and the stages since that commit run again.
+
+mod board;
+mod housekeeping;
+mod isolation;
+mod journey;
+mod scheduler;
+mod summary;
+
+use std::sync::Arc;
+
+use board::{Board, Permit, Ticket};
+pub use isolation::{Isolation, run_isolated};
+use pepsi_store::{Node, Result, Row, Status, Store};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::{Intake, SharedPipeline};
+
+pub struct Dispatcher {
+    runner: Arc<Runner>,
+    node: Arc<Node>,
+    scheduler: JoinHandle<()>,
+    background: JoinSet<()>,
+}
+
+/// What all journeys of a process share.
+pub(crate) struct Runner {
+    pub store: Store,
+    pub pipeline: SharedPipeline,
+    pub board: Arc<Board>,
+    /// None in the child that runs an isolated row under its parent's lease.
+    node: Option<Arc<Node>>,
+    journeys: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Dispatcher {
+    pub async fn start(
+        store: Store,
+        pipeline: SharedPipeline,
+        isolation: Isolation,
+    ) -> Result<Self> {
+        let node = Arc::new(Node::register(&store).await?);
+        node.recover_others().await?;
+        let runner = Runner::new(store, pipeline, Some(node.clone()));
+        let mut background = JoinSet::new();
+        background.spawn(keep_lease(runner.store.clone(), node.clone()));
+        background.spawn(housekeeping::run(runner.clone()));
+        let scheduler = tokio::spawn(scheduler::run(runner.clone(), node.clone(), isolation));
+        Ok(Self { runner, node, scheduler, background })
+    }
+
+    pub fn intake(&self) -> Intake {
+        Intake::with_runner(self.runner.clone())
+    }
+
+    /// Starts nothing new, lets running stages finish for up to `STOP_TIMEOUT`, and gives all rows
+    /// back. The process must then exit, which ends any stage that is still running.
+    pub async fn stop(mut self) {
+        let runner = &self.runner;
+        runner.stopping.cancel();
+        let finished = async {
+            let _ = (&mut self.scheduler).await;
+            runner.journeys.close();
+            runner.journeys.wait().await;
+        };
+        let patience = runner.pipeline.current().options.stop_timeout;
+        if tokio::time::timeout(patience, finished).await.is_err() {
+            tracing::warn!(rows = runner.journeys.len(), "stopping stages that are still running");
+        }
+        self.background.shutdown().await;
+        match tokio::time::timeout(runner.store.settings().lease, self.node.retire()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!("the next start will requeue running rows: {error}"),
+            Err(_) => {
+                tracing::warn!("the next start will requeue running rows: the database hangs")
+            }
+        }
+    }
+}
+
+impl Runner {
+    fn new(store: Store, pipeline: SharedPipeline, node: Option<Arc<Node>>) -> Arc<Self> {
+        let board = Board::new(store.settings().clock.clone());
+        let (journeys, stopping) = (TaskTracker::new(), CancellationToken::new());
+        Arc::new(Self { store, pipeline, board, node, journeys, stopping })
+    }
+
+    /// Marks a row that is about to be committed as ours, if there is room to run it at once.
+    pub fn try_claim(&self, row: &mut Row) -> Option<Ticket> {
+        let node = self.node.as_ref().filter(|_| !self.stopping.is_cancelled())?;
+        let ticket =
+            self.board.try_admit(row.id, self.pipeline.current().options.max_running.get())?;
+        (row.status, row.owner) = (Status::Running, Some(node.id()));
+        Some(ticket)
+    }
+
+    /// Runs a row whose claim is committed.
+    pub fn spawn(self: &Arc<Self>, row: Row, ticket: Ticket, permit: Option<Permit>) {
+        let journey = journey::run(self.clone(), row, Some(ticket), permit);
+        self.journeys.spawn(Box::pin(journey));
+    }
+
+    fn holds_lease_on(&self, row: &Row) -> bool {
+        self.node.as_ref().is_none_or(|node| node.holds(row.owner))
+    }
+}
+
+async fn keep_lease(store: Store, node: Arc<Node>) {
+    loop {
+        tokio::time::sleep(store.settings().lease / 6).await;
+        if let Err(error) = node.renew().await {
+            tracing::warn!("the lease was not renewed: {error}");
+        }
+    }
+}

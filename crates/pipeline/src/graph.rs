@@ -1,0 +1,229 @@
+//! The configured pipeline: one stage for each `[stage-NAME]` section.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use pepsi_config::{
+    ConfigFile, Invalid, OptionDoc, Options, Problem, Problems, Reader, Section, StageName,
+    StageReference, Value, did_you_mean, options,
+};
+use pepsi_mail::Address;
+use pepsi_net::dns::{self, Resolver};
+use pepsi_store::{Message, Store};
+
+use crate::check::{self, Vertex};
+use crate::stage::AnyStage;
+use crate::{Defer, DispatchOptions, NextStage, Program, Setup, Site};
+
+const DNS_SECTION: &str = "pepsi-dns";
+
+/// One reading of the configuration. It never changes; a reload makes another.
+pub struct Pipeline {
+    pub site: Arc<Site>,
+    pub options: DispatchOptions,
+    pub dns: Resolver,
+    /// Faults that `config check` reports, but that need not keep mail from flowing.
+    pub warnings: Problems,
+    stages: BTreeMap<StageName, ConfiguredStage>,
+}
+
+pub struct ConfiguredStage {
+    pub name: StageName,
+    pub program: Program,
+    pub(crate) exits: Exits,
+    pub(crate) max_runtime: Duration,
+    pub(crate) code: Box<dyn AnyStage>,
+}
+
+/// Where an outcome's `advance` and `report` lead.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Exits {
+    pub next: Option<StageName>,
+    pub bounce: Option<StageName>,
+}
+
+options! {
+    struct CommonOptions {
+        /// What the stage does: the name of a stock stage, with or without `pepsi-stage-` before it.
+        program: String,
+        /// Where messages go on to, for a stage that passes them on.
+        next_stage: Option<StageName>,
+        /// Where a recipient goes that is to be reported on. Without it, a permanent failure leaves
+        /// the row `failed`.
+        bounce_stage: Option<StageName>,
+        /// How long one run may take before the row becomes `timeout`.
+        max_runtime: Duration = "20m",
+        /// The stage is only there for `queue reroute` or for rows already queued, so that nothing
+        /// need lead to it.
+        standby: bool = "no",
+    }
+}
+
+impl Pipeline {
+    /// The sections that [`Pipeline::read`] reads.
+    pub const SECTIONS: &[&str] =
+        &[Site::SECTION, DispatchOptions::SECTION, DNS_SECTION, "stage-NAME"];
+
+    /// The options of each of [`Pipeline::SECTIONS`].
+    pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
+        let docs =
+            [Site::docs(), DispatchOptions::docs(), dns::Options::docs(), CommonOptions::docs()];
+        Self::SECTIONS.iter().copied().zip(docs).collect()
+    }
+
+    pub fn read(file: &ConfigFile, programs: &[Program]) -> Result<Self, Problems> {
+        let mut problems = Problems::default();
+        let site = problems.absorb(file.section(Site::SECTION).read::<Site>()).map(Arc::new);
+        let options = problems.absorb(DispatchOptions::from_file(file));
+        let dns = problems.absorb(read_resolver(&file.section(DNS_SECTION)));
+        let (Some(site), Some(dns)) = (site, dns) else { return Err(problems) };
+
+        let mut stages = BTreeMap::new();
+        let mut vertices = Vec::new();
+        for (name, section) in file.sections("stage-") {
+            let name = StageName::from_text(name).map_err(|reason| section.problem(reason));
+            let Some(name) = problems.absorb(name) else { continue };
+            let mut vertex = Vertex::new(name.clone(), section);
+            let stage = problems.absorb(read_stage(&mut vertex, programs, &site, &dns));
+            stages.extend(stage.map(|stage| (name, stage)));
+            vertices.push(vertex);
+        }
+        // A stage that could not be read may hide edges, and so make others look unreachable.
+        let is_complete = stages.len() == vertices.len();
+        let warnings = match is_complete {
+            true => check::unreachable(&vertices, &site),
+            false => Problems::default(),
+        };
+        problems.absorb(check::edges(file, &vertices, &site));
+        match options {
+            Some(options) if problems.is_empty() => {
+                Ok(Self { site, options, dns, warnings, stages })
+            }
+            _ => {
+                problems.absorb(warnings.or(()));
+                Err(problems)
+            }
+        }
+    }
+
+    pub fn stage(&self, name: &StageName) -> Option<&ConfiguredStage> {
+        self.stages.get(name)
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = &ConfiguredStage> {
+        self.stages.values()
+    }
+
+    /// Whether any stage knows `address` as a recipient. If none does and one cannot tell, nor can we.
+    pub async fn knows(&self, address: &Address, store: &Store) -> Result<bool, Defer> {
+        let mut verdict = Ok(false);
+        for stage in self.stages() {
+            match stage.code.knows(address, store).await {
+                Ok(true) => return Ok(true),
+                Ok(false) => {}
+                Err(defer) => verdict = Err(defer),
+            }
+        }
+        verdict
+    }
+
+    /// The lane in which `message` waits for `stage`.
+    pub(crate) fn lane(&self, stage: &StageName, message: &Message) -> String {
+        match self.stage(stage).and_then(|stage| stage.code.destination(message)) {
+            Some(destination) => format!("{stage}/{destination}"),
+            None => stage.to_string(),
+        }
+    }
+
+    /// The stage that a lane belongs to, if it is configured.
+    pub(crate) fn stage_of_lane(&self, lane: &str) -> Option<&ConfiguredStage> {
+        self.stage(&lane.split_once('/').map_or(lane, |(stage, _)| stage).into())
+    }
+}
+
+fn read_resolver(section: &Section) -> Result<Resolver, Problems> {
+    Ok(Resolver::new(&section.read()?).map_err(|invalid| section.locate(invalid))?)
+}
+
+/// Makes the stage of a vertex, and fills in as many of the vertex's edges as can be read.
+fn read_stage(
+    vertex: &mut Vertex<'_>,
+    programs: &[Program],
+    site: &Arc<Site>,
+    dns: &Resolver,
+) -> Result<ConfiguredStage, Problems> {
+    let section = vertex.section;
+    let mut reader = Reader::new(section);
+    let Some(common) = reader.read::<CommonOptions>() else { return Err(reader.abandon()) };
+    let program =
+        find_program(&common.program, programs).map_err(|invalid| section.locate(invalid))?;
+    (vertex.ends_cycles, vertex.is_standby) = (program.ends_cycles, common.standby);
+
+    let mut problems = Problems::default();
+    problems.absorb(check_common(&common, &program, section));
+    let exits = Exits { next: common.next_stage, bounce: common.bounce_stage };
+    let name = vertex.name.clone();
+    let (next_stage, bounce_stage) = (exits.next.as_ref(), exits.bounce.as_ref());
+    let setup = Setup { name: &name, site, dns, next_stage, bounce_stage };
+    let edges: &mut Vec<StageReference> = &mut vertex.edges;
+    match problems.absorb((program.build)(reader, section, &setup, edges)) {
+        Some(code) => problems.or(ConfiguredStage {
+            name,
+            program,
+            exits,
+            max_runtime: common.max_runtime,
+            code,
+        }),
+        None => Err(problems),
+    }
+}
+
+fn find_program(name: &str, programs: &[Program]) -> Result<Program, Invalid> {
+    let name = name.to_lowercase();
+    let name = name.strip_prefix("pepsi-stage-").unwrap_or(&name);
+    programs.iter().find(|program| program.name == name).copied().ok_or_else(|| {
+        let hint = did_you_mean(name, programs.iter().map(|program| program.name));
+        Invalid::new("PROGRAM", format!("there is no stock stage {name}{hint}"))
+    })
+}
+
+fn check_common(
+    common: &CommonOptions,
+    program: &Program,
+    section: &Section,
+) -> Result<(), Problem> {
+    let name = program.name;
+    let invalid = match (program.next_stage, &common.next_stage) {
+        (NextStage::Required, None) => {
+            Invalid::new("NEXT_STAGE", format!("{name} needs a stage to pass mail on to"))
+        }
+        (NextStage::Never, Some(_)) => {
+            Invalid::new("NEXT_STAGE", format!("{name} does not use it"))
+        }
+        _ if common.max_runtime.is_zero() => {
+            Invalid::new("MAX_RUNTIME", "it must be longer than 0")
+        }
+        _ => return Ok(()),
+    };
+    Err(section.locate(invalid))
+}
+
+/// The pipeline that is in force, which a reload replaces.
+#[derive(Clone)]
+pub struct SharedPipeline(Arc<RwLock<Arc<Pipeline>>>);
+
+impl SharedPipeline {
+    pub fn new(pipeline: Pipeline) -> Self {
+        Self(Arc::new(RwLock::new(pipeline.into())))
+    }
+
+    pub fn current(&self) -> Arc<Pipeline> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Runs that are under way finish with the old one.
+    pub fn replace(&self, pipeline: Pipeline) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = pipeline.into();
+    }
+}

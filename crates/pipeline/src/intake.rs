@@ -1,0 +1,111 @@
+//! The way into the queue, for ingress and for services that write mail.
+//!
+//! With a dispatcher in this process that has room, the row is inserted already claimed and the
+//! message is handed over in memory. Otherwise it is inserted pending and a dispatcher is woken.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pepsi_config::StageName;
+use pepsi_mail::Header;
+use pepsi_store::history::{Entry, Event};
+use pepsi_store::{Message, QueueId, Result, Row, Store, Transaction};
+
+use crate::dispatcher::Runner;
+use crate::{Pipeline, SharedPipeline};
+
+/// How long a refusal may delay its reply for the sake of the history.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Intake {
+    store: Store,
+    pipeline: SharedPipeline,
+    runner: Option<Arc<Runner>>,
+}
+
+/// A message for the queue.
+pub struct Arrival {
+    /// From [`Store::next_id`].
+    pub id: QueueId,
+    pub stage: StageName,
+    pub message: Message,
+    /// The first event of its history; the time and the envelope are added.
+    pub event: Event,
+    /// Committed with it.
+    pub writes: Transaction,
+}
+
+/// Proof of a durable commit: the only thing that permits a `250`.
+#[derive(Debug)]
+pub struct Accepted(QueueId);
+
+impl Accepted {
+    pub fn id(&self) -> QueueId {
+        self.0
+    }
+}
+
+impl Intake {
+    /// For a process without a dispatcher; one with it uses [`crate::Dispatcher::intake`].
+    pub fn new(store: Store, pipeline: SharedPipeline) -> Self {
+        Self { store, pipeline, runner: None }
+    }
+
+    pub(crate) fn with_runner(runner: Arc<Runner>) -> Self {
+        Self {
+            store: runner.store.clone(),
+            pipeline: runner.pipeline.clone(),
+            runner: Some(runner),
+        }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The pipeline in force; [`Pipeline::knows`] resolves recipients.
+    pub fn pipeline(&self) -> Arc<Pipeline> {
+        self.pipeline.current()
+    }
+
+    /// Commits a message. After an error it may still have been queued, so the sender must be told
+    /// to try again.
+    pub async fn accept(&self, arrival: Arrival) -> Result<Accepted> {
+        let Arrival { id, stage, message, event, writes: mut transaction } = arrival;
+        let now = self.store.now();
+        let events = vec![event.with_envelope(&message.envelope).at(now)];
+        let mut row = Row::new(id, stage, message, now);
+        self.store.place_body(&mut row.message.body, false, &mut transaction).await?;
+        let ticket = self.runner.as_ref().and_then(|runner| runner.try_claim(&mut row));
+        if self.runner.is_none() {
+            transaction.wake_dispatchers();
+        }
+        transaction.insert_row(&row);
+        let entry = Entry { id, version: row.version, parent: None, events };
+        transaction.record(&entry, Some(&row.message.header));
+
+        self.store.commit(transaction).await?;
+        match (&self.runner, ticket) {
+            (Some(runner), Some(ticket)) => runner.spawn(row, ticket, None),
+            (Some(runner), None) => runner.board.announce(&row.lane),
+            (None, _) => {}
+        }
+        Ok(Accepted(id))
+    }
+
+    /// Records mail that was turned away, so that `pepsi trace` finds it by the addresses in `event`
+    /// and the Message-ID in `header`. A failure to do so is not worth a different reply.
+    pub async fn record_refusal(&self, event: Event, header: Option<&Header>) {
+        let record = async {
+            let events = vec![event.at(self.store.now())];
+            let entry = Entry { id: self.store.next_id().await?, version: 1, parent: None, events };
+            let mut transaction = Transaction::default();
+            transaction.record(&entry, header);
+            self.store.commit(transaction).await
+        };
+        if let Ok(Err(error)) = tokio::time::timeout(REFUSAL_PATIENCE, record).await {
+            tracing::debug!("a refusal is missing from the history: {error}");
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The pipeline: what a [`Stage`] is, how stages form a graph, and the dispatcher that moves queue
+//! rows along it.
+//!
+//! A stage is a function from a [`Message`] to one [`Outcome`], which the dispatcher commits in one
+//! transaction. While stages only advance, their outcomes are folded in memory instead, and after
+//! a crash those stages run again.
+
+mod check;
+mod compute;
+mod dispatcher;
+mod graph;
+mod intake;
+pub mod operator;
+mod outcome;
+mod site;
+mod stage;
+mod transition;
+
+pub use compute::compute;
+pub use dispatcher::{Dispatcher, Isolation, run_isolated};
+pub use graph::{ConfiguredStage, Pipeline, SharedPipeline};
+pub use intake::{Accepted, Arrival, Intake};
+pub use outcome::{Next, Outcome};
+pub use pepsi_store::history::{Event, Kind};
+pub use pepsi_store::{Body, Message};
+pub use site::{DispatchOptions, Site};
+pub use stage::{Context, Defer, NextStage, Program, Setup, Stage};

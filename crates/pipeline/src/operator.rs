@@ -1,0 +1,115 @@
+//! What an operator can do to a queued row. Each action is an ordinary transition: it checks and
+//! raises the row's version, and is recorded in the history.
+
+use pepsi_config::{StageName, did_you_mean};
+use pepsi_mail::state::{Bounce, key};
+use pepsi_store::history::{Event, Kind};
+use pepsi_store::{Hold, Row, Status, Store};
+
+use crate::graph::Exits;
+use crate::outcome::Step;
+use crate::transition::Progress;
+use crate::{Next, Outcome, Pipeline};
+
+#[derive(Debug, Clone)]
+pub enum Action {
+    /// Runs its stage again now.
+    Retry,
+    Hold,
+    Release,
+    Reroute(StageName),
+    /// Returns it to its sender with this reason.
+    Bounce(String),
+    Delete,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    /// Changing it now could deliver it twice.
+    #[error("it is running; try again when its stage has finished")]
+    Running,
+    #[error("it is not held")]
+    NotHeld,
+    #[error("it is held already")]
+    AlreadyHeld,
+    #[error("there is no [stage-{0}]{1}")]
+    NoSuchStage(StageName, String),
+    #[error("its stage has no BOUNCE_STAGE, and no stage has PROGRAM = bounce")]
+    NoBounceStage,
+    #[error(transparent)]
+    Store(#[from] pepsi_store::Error),
+}
+
+impl Action {
+    /// Does it to `row`, as it was last read, on behalf of the operator `who`.
+    pub async fn apply(
+        &self,
+        mut row: Row,
+        who: &str,
+        store: &Store,
+        pipeline: &Pipeline,
+    ) -> Result<(), Refusal> {
+        if row.status == Status::Running {
+            return Err(Refusal::Running);
+        }
+        let mut exits = Exits::default();
+        let outcome = match self {
+            Self::Retry => restart(&mut row, None, store).into(),
+            Self::Hold if row.is_held() => return Err(Refusal::AlreadyHeld),
+            Self::Hold => Next::from(Step::OperatorHold).into(),
+            Self::Release if !row.is_held() => return Err(Refusal::NotHeld),
+            Self::Release => {
+                let hold = (row.hold == Some(Hold::Stage)).then_some(Hold::Released);
+                restart(&mut row, hold, store).into()
+            }
+            Self::Reroute(stage) if pipeline.stage(stage).is_none() => {
+                let hint = did_you_mean(stage, pipeline.stages().map(|stage| &*stage.name));
+                return Err(Refusal::NoSuchStage(stage.clone(), hint));
+            }
+            Self::Reroute(stage) => {
+                Next { step: Step::Goto(stage.clone()), ..restart(&mut row, None, store) }.into()
+            }
+            Self::Bounce(reason) => {
+                exits.bounce = Some(bounce_stage(&row, pipeline).ok_or(Refusal::NoBounceStage)?);
+                row.hops = 0;
+                let bounce =
+                    Bounce::permanent(pepsi_mail::Status::FAILED, pepsi_mail::clean(reason));
+                Outcome::bounce(&row.message.envelope, &bounce)
+            }
+            Self::Delete => Outcome::finish(),
+        };
+        let outcome =
+            outcome.record(Event::new(Kind::Operator, format!("{} by {who}", self.name())));
+        let progress = Progress::new(row);
+        let transition = progress.conclude(&outcome, &exits, (store, pipeline), |_| ()).await?;
+        let mut transaction = transition.transaction;
+        transaction.wake_dispatchers();
+        store.commit(transaction).await?;
+        Ok(())
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Retry => "retry",
+            Self::Hold => "hold",
+            Self::Release => "release",
+            Self::Reroute(_) => "reroute",
+            Self::Bounce(_) => "bounce",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// Requeues the row. One that had come to rest gets its full lifetime and hops again.
+fn restart(row: &mut Row, hold: Option<Hold>, store: &Store) -> Next {
+    if row.is_held() || matches!(row.status, Status::Failed | Status::Timeout) {
+        (row.hops, row.deferrals, row.entered_at, row.hold) = (0, 0, store.now(), hold);
+    }
+    Next::from(Step::Requeue).remove(key::DISPATCH_ERROR.name)
+}
+
+fn bounce_stage(row: &Row, pipeline: &Pipeline) -> Option<StageName> {
+    let own = pipeline.stage(&row.stage).and_then(|stage| stage.exits.bounce.clone());
+    let any = pipeline.stages().find(|stage| stage.program.name == "bounce");
+    own.or_else(|| any.map(|stage| stage.name.clone()))
+}

@@ -1,0 +1,103 @@
+//! The options that concern the whole server.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pepsi_config::{ConfigFile, Invalid, Problems, Size, StageName, options};
+use pepsi_mail::{Address, Domain};
+use pepsi_store::{Clock, DatabaseUrl};
+
+options! {
+    /// The section `[pepsi]`.
+    #[derive(Debug, Clone)]
+    pub struct Site {
+        /// This server's name in greetings, `Received` fields and reports.
+        pub hostname: Domain,
+        /// The domains that this server receives mail for.
+        pub domains: Vec<Domain>,
+        /// The folder for the SQLite database, locks and secrets. It is made if it is missing.
+        pub data_dir: PathBuf = "/var/lib/pepsi",
+        /// The PostgreSQL database to keep the queue in. Without it, SQLite in `DATA_DIR`.
+        pub database: Option<DatabaseUrl>,
+        /// Where links in mail point. Without it, mail offers only actions by reply.
+        pub public_url: Option<String>,
+        /// Where mail that Pepsi itself writes enters the pipeline.
+        pub outbound_stage: StageName = "init",
+        /// Who gets the daily summary. Without it, `postmaster` at the first of `DOMAINS`.
+        postmaster: Option<Address>,
+        /// For tests: a file that holds a number of seconds to add to the time of day.
+        clock_file: Option<PathBuf>,
+    }
+}
+
+options! {
+    /// The section `[pepsi-dispatch]`.
+    #[derive(Debug, Clone)]
+    pub struct DispatchOptions {
+        /// How many rows one process works on at once. The others wait in the database.
+        pub max_running: NonZeroUsize = "512",
+        /// How many stages a message and its descendants may pass before it is `failed`.
+        pub max_hops: u32 = "200",
+        /// Waits after a stage could not do its work; the last one repeats.
+        pub defer_retry: Vec<Duration> = "5s 30s 2m 10m 30m 1h",
+        /// How long such a stage is tried before the row is `failed`.
+        pub defer_lifetime: Duration = "5d",
+        /// How often to look for rows that are due, and for work that no wake-up announced.
+        pub poll_interval: Duration = "1s",
+        /// How long a silent node keeps its rows before others take them.
+        pub lease: Duration = "30s",
+        /// How long a stopping server waits for running stages.
+        pub stop_timeout: Duration = "30s",
+        /// The memory for stages that need a large body whole.
+        pub body_memory: Size = "128MiB",
+        /// How long `pepsi trace` remembers a message after it has left the queue.
+        pub history_retention: Duration = "30d",
+    }
+}
+
+impl Site {
+    pub const SECTION: &str = "pepsi";
+
+    pub fn is_local(&self, domain: &Domain) -> bool {
+        self.domains.contains(domain)
+    }
+
+    /// The domain of the addresses that Pepsi itself writes from.
+    pub fn main_domain(&self) -> &Domain {
+        self.domains.first().unwrap_or(&self.hostname)
+    }
+
+    pub fn postmaster(&self) -> Address {
+        self.postmaster.clone().unwrap_or_else(|| Address::postmaster(self.main_domain()))
+    }
+
+    pub fn store_settings(&self, dispatch: &DispatchOptions) -> pepsi_store::Settings {
+        pepsi_store::Settings {
+            data_dir: self.data_dir.clone(),
+            database: self.database.clone(),
+            clock: Clock::new(self.clock_file.clone()),
+            lease: dispatch.lease,
+            body_memory: dispatch.body_memory.0,
+        }
+    }
+}
+
+impl DispatchOptions {
+    pub const SECTION: &str = "pepsi-dispatch";
+
+    pub fn from_file(file: &ConfigFile) -> Result<Self, Problems> {
+        let section = file.section(Self::SECTION);
+        let options: Self = section.read()?;
+        let invalid = if options.defer_retry.is_empty() {
+            Invalid::new("DEFER_RETRY", "name at least one wait")
+        } else if options.poll_interval.is_zero() {
+            Invalid::new("POLL_INTERVAL", "it must be longer than 0")
+        } else if options.lease < Duration::from_secs(1) {
+            Invalid::new("LEASE", "it must be at least 1s")
+        } else {
+            return Ok(options);
+        };
+        Err(section.locate(invalid).into())
+    }
+}

@@ -1,0 +1,194 @@
+//! What a stage is, and what it is given.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+use pepsi_config::{
+    Invalid, OptionDoc, Options, Problems, Reader, Section, StageName, StageReference,
+};
+use pepsi_mail::Address;
+use pepsi_net::dns::Resolver;
+use pepsi_store::{Message, QueueId, Store};
+use tokio::time::Instant;
+
+use crate::{Outcome, Site};
+
+/// One step of the pipeline: a function from a message to an [`Outcome`].
+///
+/// A stage may read tables but never writes them; its outcome carries its writes. It must bear
+/// being run again on the same message, as happens after a crash or a failed guard.
+pub trait Stage: Send + Sync + Sized + 'static {
+    /// The value of `PROGRAM`.
+    const NAME: &str;
+    /// One sentence for the reference.
+    const SUMMARY: &str;
+    const NEXT_STAGE: NextStage = NextStage::Required;
+    /// Running it changes something outside the database, so its outcome is committed at once
+    /// and a dry run must skip it.
+    const ACTS_OUTSIDE: bool = false;
+    /// A message cannot come round through it for ever, so the graph may have a cycle here.
+    const ENDS_CYCLES: bool = false;
+
+    type Options: Options;
+
+    /// Also called by `config check` and at every reload. It may read files, but changes nothing,
+    /// uses no network and starts no task.
+    fn new(options: Self::Options, setup: &Setup<'_>) -> Result<Self, Invalid>;
+
+    fn run(
+        &self,
+        message: &Message,
+        context: &Context<'_>,
+    ) -> impl Future<Output = Result<Outcome, Defer>> + Send;
+
+    /// A slow stage says how many messages may be in it at once, for each destination. The others
+    /// wait in the database.
+    fn concurrency(&self) -> Option<usize> {
+        None
+    }
+
+    /// Gives a slow stage a lane for each destination, so that one cannot hold up the others.
+    fn destination(&self, _message: &Message) -> Option<String> {
+        None
+    }
+
+    /// Whether this stage knows `address` as a recipient. Ingress asks all stages at `RCPT`.
+    fn knows(
+        &self,
+        _address: &Address,
+        _store: &Store,
+    ) -> impl Future<Output = Result<bool, Defer>> + Send {
+        async { Ok(false) }
+    }
+
+    /// Stages that it sends mail to although no option names them, such as those in a map file.
+    fn further_stages(&self) -> Vec<StageReference> {
+        Vec::new()
+    }
+}
+
+/// Whether a stage's section has the option `NEXT_STAGE`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NextStage {
+    Required,
+    Optional,
+    Never,
+}
+
+/// What a stage is made from, besides its options.
+pub struct Setup<'a> {
+    pub name: &'a StageName,
+    pub site: &'a Arc<Site>,
+    pub dns: &'a Resolver,
+    pub next_stage: Option<&'a StageName>,
+    pub bounce_stage: Option<&'a StageName>,
+}
+
+/// The circumstances of one run.
+pub struct Context<'a> {
+    /// For reading tables and the body.
+    pub store: &'a Store,
+    pub site: &'a Site,
+    pub id: QueueId,
+    pub stage: &'a StageName,
+    pub now: Timestamp,
+    /// When the message was accepted.
+    pub arrived_at: Timestamp,
+    /// When it came to this stage, or an operator gave it a new start here.
+    pub entered_at: Timestamp,
+    /// This stage held the message, and an operator has released it.
+    pub released: bool,
+    /// Shortly before `MAX_RUNTIME` ends the run. A stage that waits for a peer defers by then.
+    pub deadline: Instant,
+}
+
+/// The stage could not do its work now. The row pauses and is tried again.
+///
+/// Every error converts to this, so `?` in a stage can only defer.
+#[derive(Debug)]
+pub struct Defer(String);
+
+impl Defer {
+    pub fn new(reason: impl fmt::Display) -> Self {
+        Self(pepsi_mail::clean(reason.to_string()))
+    }
+}
+
+impl<E: std::error::Error> From<E> for Defer {
+    fn from(error: E) -> Self {
+        Self::new(error)
+    }
+}
+
+impl fmt::Display for Defer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A kind of stage, as the list of stock stages holds it.
+#[derive(Clone, Copy)]
+pub struct Program {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub next_stage: NextStage,
+    pub acts_outside: bool,
+    pub(crate) ends_cycles: bool,
+    pub options: fn() -> Vec<OptionDoc>,
+    pub(crate) build: Build,
+}
+
+/// Reads the rest of a section, and makes the stage. It also gives the stages named so far.
+type Build = fn(Reader<'_>, &Section, &Setup<'_>, &mut Vec<StageReference>) -> Built;
+type Built = Result<Box<dyn AnyStage>, Problems>;
+
+impl Program {
+    pub const fn of<S: Stage>() -> Self {
+        Self {
+            name: S::NAME,
+            summary: S::SUMMARY,
+            next_stage: S::NEXT_STAGE,
+            acts_outside: S::ACTS_OUTSIDE,
+            ends_cycles: S::ENDS_CYCLES,
+            options: S::Options::docs,
+            build: |mut reader, section, setup, references| {
+                let options = reader.read();
+                references.extend_from_slice(reader.stage_references());
+                let stage = S::new(reader.finish(options)?, setup);
+                let stage = stage.map_err(|invalid| section.locate(invalid))?;
+                references.extend(stage.further_stages());
+                Ok(Box::new(stage))
+            },
+        }
+    }
+}
+
+/// [`Stage`] in a form that can stand behind a pointer.
+pub(crate) trait AnyStage: Send + Sync {
+    fn run<'a>(&'a self, message: &'a Message, context: &'a Context<'a>) -> Running<'a, Outcome>;
+    fn concurrency(&self) -> Option<usize>;
+    fn destination(&self, message: &Message) -> Option<String>;
+    fn knows<'a>(&'a self, address: &'a Address, store: &'a Store) -> Running<'a, bool>;
+}
+
+type Running<'a, T> = BoxFuture<'a, Result<T, Defer>>;
+
+impl<S: Stage> AnyStage for S {
+    fn run<'a>(&'a self, message: &'a Message, context: &'a Context<'a>) -> Running<'a, Outcome> {
+        Box::pin(Stage::run(self, message, context))
+    }
+
+    fn concurrency(&self) -> Option<usize> {
+        Stage::concurrency(self)
+    }
+
+    fn destination(&self, message: &Message) -> Option<String> {
+        Stage::destination(self, message)
+    }
+
+    fn knows<'a>(&'a self, address: &'a Address, store: &'a Store) -> Running<'a, bool> {
+        Box::pin(Stage::knows(self, address, store))
+    }
+}
