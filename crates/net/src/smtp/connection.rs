@@ -130,9 +130,13 @@ impl Connection {
         mut mail: Mail<'_, impl Pieces>,
         deadline: Instant,
     ) -> Result<Vec<Option<Verdict>>, Stale> {
+        let was_used = self.condition != Condition::Fresh;
+        if was_used && !self.is_sound() {
+            return Err(Stale);
+        }
         let Self { wire, session, condition, .. } = self;
         // Should this future be dropped, the connection is left in the middle of something.
-        let was_used = std::mem::replace(condition, Condition::Broken) != Condition::Fresh;
+        *condition = Condition::Broken;
         wire.limits.deadline = deadline;
         let Mail { envelope, recipients, declarations, .. } = mail;
         let mut transaction =
@@ -164,7 +168,7 @@ impl Connection {
     }
 
     /// Says QUIT in the background, since nothing depends on the answer.
-    pub(super) fn close(self) {
+    pub fn close(self) {
         if !self.is_sound() {
             return;
         }
@@ -199,16 +203,9 @@ async fn drive(
 
 /// On an error the final dot is not sent, so the server discards what it has.
 async fn send_message(wire: &mut Wire, mail: &mut Mail<'_, impl Pieces>) -> Result<(), Failure> {
-    let unreadable = |error| {
-        Failure::local(
-            Phase::Data,
-            Status::new(4, 3, 0),
-            format!("cannot read the message: {error}"),
-        )
-    };
     let mut encoder = DataEncoder::default();
     encoder.push(mail.header.as_bytes(), &mut wire.output);
-    while let Some(piece) = mail.body.next().await.map_err(unreadable)? {
+    while let Some(piece) = next_piece(&mut mail.body, wire.limits).await? {
         for slice in piece.chunks(WRITE_SIZE) {
             if wire.output.len() >= WRITE_SIZE {
                 wire.flush(Phase::Data).await?;
@@ -218,6 +215,13 @@ async fn send_message(wire: &mut Wire, mail: &mut Mail<'_, impl Pieces>) -> Resu
     }
     encoder.finish(&mut wire.output);
     wire.flush(Phase::Data).await
+}
+
+async fn next_piece(body: &mut impl Pieces, limits: Limits) -> Result<Option<Bytes>, Failure> {
+    limits.wait(Phase::Data, async { Ok(body.next().await) }).await?.map_err(|error| {
+        let reason = format!("cannot read the message: {error}");
+        Failure::local(Phase::Data, Status::new(4, 3, 0), reason)
+    })
 }
 
 /// Even a name that does not exist is no reason to bounce: the postmaster chose it.

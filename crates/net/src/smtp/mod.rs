@@ -12,10 +12,11 @@ use std::time::Duration;
 
 pub use connection::{Connection, Mail, Pieces, Stale};
 pub use endpoint::{Endpoint, Host};
-use pepsi_config::options;
+use pepsi_config::{Invalid, options};
 use pepsi_smtp::client::Introduction;
 pub use pool::Pool;
-use tokio_rustls::TlsConnector;
+
+use crate::tls::client::Connector;
 
 /// A server, and how to talk to it.
 pub struct Server {
@@ -27,7 +28,7 @@ pub struct Server {
 }
 
 pub struct Tls {
-    pub connector: TlsConnector,
+    pub connector: Connector,
     /// The name that the certificate must have.
     pub name: Host,
 }
@@ -44,5 +45,19 @@ options! {
         pub end_of_data_timeout: Duration = "10m",
         /// How long an unused connection stays open for the next message. With 0, none is reused.
         pub idle_timeout: Duration = "2s",
+    }
+}
+
+impl Timeouts {
+    pub fn checked(self) -> Result<Self, Invalid> {
+        let waits = [
+            ("CONNECT_TIMEOUT", self.connect_timeout),
+            ("COMMAND_TIMEOUT", self.command_timeout),
+            ("END_OF_DATA_TIMEOUT", self.end_of_data_timeout),
+        ];
+        match waits.iter().find(|(_, wait)| wait.is_zero()) {
+            Some((option, _)) => Err(Invalid::new(option, "it must be longer than 0")),
+            None => Ok(self),
+        }
     }
 }

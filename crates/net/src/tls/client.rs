@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tokio_rustls::TlsConnector;
+pub use tokio_rustls::TlsConnector as Connector;
 
 /// Loaded on first use: many servers never need them.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
@@ -45,7 +45,7 @@ impl Trust {
     }
 
     /// Clones of the connector share their resumable sessions.
-    pub fn connector(self) -> Result<TlsConnector, Error> {
+    pub fn connector(self) -> Result<Connector, Error> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let verifier =
             Verifier { trust: self, algorithms: provider.signature_verification_algorithms };

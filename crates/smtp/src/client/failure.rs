@@ -64,10 +64,6 @@ impl Failure {
         let status = Status::new(if is_permanent { 5 } else { 4 }, subject, detail);
         Self { phase, status, cause: Cause::Reply(reply) }
     }
-
-    pub fn is_permanent(&self) -> bool {
-        self.status.class == 5
-    }
 }
 
 impl fmt::Display for Cause {
