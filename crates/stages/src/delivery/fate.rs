@@ -1,0 +1,108 @@
+//! What one attempt came to for one recipient.
+
+use std::fmt::Display;
+
+use pepsi_mail::state::{Bounce, BounceKind};
+use pepsi_mail::{Status, clean};
+use pepsi_net::smtp::Endpoint;
+use pepsi_smtp::Reply;
+use pepsi_smtp::client::{Cause, Failure, Phase};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fate {
+    pub(super) verdict: Verdict,
+    /// One line for the log, the history and `last_error`.
+    pub(super) account: String,
+    status: Status,
+    remote: Option<Remote>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Delivered,
+    /// Delivered to a server that sends any further reports itself (RFC 3461 §5.2.1).
+    HandedOver,
+    Deferred,
+    Failed,
+}
+
+/// The part that another server had in it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Remote {
+    name: String,
+    phase: Phase,
+    reply: Option<Reply>,
+}
+
+impl Fate {
+    /// The message has reached its final place, which `account` names.
+    pub fn delivered(account: impl Display) -> Self {
+        Self::local(Verdict::Delivered, Status::OK, account)
+    }
+
+    /// A `status` of class 5 bounces the recipient, and any other defers it.
+    pub fn undelivered(status: Status, reason: impl Display) -> Self {
+        let verdict = if status.class == 5 { Verdict::Failed } else { Verdict::Deferred };
+        Self::local(verdict, status, reason)
+    }
+
+    fn local(verdict: Verdict, status: Status, account: impl Display) -> Self {
+        Self { verdict, account: clean(account.to_string()), status, remote: None }
+    }
+
+    pub(super) fn accepted_by(server: &Endpoint, reply: Reply, offers_dsn: bool) -> Self {
+        Self {
+            verdict: if offers_dsn { Verdict::HandedOver } else { Verdict::Delivered },
+            account: format!("{server}: {reply}"),
+            status: reply.status.filter(|status| status.class == 2).unwrap_or(Status::OK),
+            remote: Some(Remote {
+                name: server.name(),
+                phase: Phase::EndOfData,
+                reply: Some(reply),
+            }),
+        }
+    }
+
+    pub(super) fn failed_at(server: &Endpoint, Failure { phase, status, cause }: Failure) -> Self {
+        let fate =
+            Self::undelivered(status, format_args!("{server}, at {}: {cause}", phase.as_str()));
+        let reply = match cause {
+            Cause::Reply(reply) => Some(reply),
+            Cause::Local(_) => None,
+        };
+        Self { remote: Some(Remote { name: server.name(), phase, reply }), ..fate }
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.verdict == Verdict::Deferred
+    }
+
+    /// Turns a deferral into a failure.
+    pub(super) fn expire(&mut self, attempts: u32) {
+        if self.is_deferred() {
+            (self.verdict, self.status) = (Verdict::Failed, Status::DELIVERY_TIME_EXPIRED);
+            self.account = format!("gave up after attempt {attempts}: {}", self.account);
+        }
+    }
+
+    /// The `bounce` object, yet without its recipient.
+    pub(super) fn report(&self) -> Bounce {
+        let kind = match self.verdict {
+            Verdict::Delivered | Verdict::HandedOver => BounceKind::Success,
+            Verdict::Deferred => BounceKind::Delay,
+            Verdict::Failed => BounceKind::Permanent,
+        };
+        let remote = self.remote.as_ref();
+        let reply = remote.and_then(|remote| remote.reply.as_ref());
+        // A reply speaks for itself, unless it only said to try again.
+        let is_expired = self.status == Status::DELIVERY_TIME_EXPIRED;
+        let diagnostic = reply.filter(|_| !is_expired).map(Reply::to_string);
+        Bounce {
+            remote_mta: remote.map(|remote| remote.name.clone()),
+            phase: remote.map(|remote| remote.phase.as_str().to_owned()),
+            smtp_code: reply.map(|reply| reply.code),
+            reply_text: reply.map(|reply| reply.text.replace('\n', " ")),
+            ..Bounce::new(kind, self.status, diagnostic.unwrap_or_else(|| self.account.clone()))
+        }
+    }
+}

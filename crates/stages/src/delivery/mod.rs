@@ -1,0 +1,118 @@
+//! What all delivery stages share: a [`Fate`] for each recipient, and the [`Schedule`] that turns
+//! them into an outcome.
+//!
+//! Reads and writes `attempts`, `last_error` and `delay_sent`. Writes `bounce` on the rows that it
+//! sends to `BOUNCE_STAGE`, one for each report.
+
+mod fate;
+mod hop;
+mod outgoing;
+
+use std::time::Duration;
+
+pub use fate::Fate;
+use fate::Verdict;
+pub use hop::Hop;
+use jiff::Timestamp;
+use pepsi_config::{Invalid, options};
+use pepsi_mail::state::key;
+use pepsi_mail::{Notify, Recipient};
+use pepsi_pipeline::{Context, Event, Kind, Message, Next, Outcome};
+use pepsi_store::later;
+
+options! {
+    /// When to try again, and when to give up. Times count from the arrival at the stage.
+    #[derive(Debug)]
+    pub struct Schedule {
+        /// The waits between attempts; the last one repeats.
+        retry: Vec<Duration> = "1m 5m 15m 30m 1h",
+        /// How long to keep trying before a recipient bounces.
+        max_lifetime: Duration = "5d",
+        /// How long mail may wait before its sender is told, once. With 0, never.
+        delay_warning: Duration = "4h",
+    }
+}
+
+impl Schedule {
+    /// For [`pepsi_pipeline::Stage::new`].
+    pub fn checked(self) -> Result<Self, Invalid> {
+        match self.retry.is_empty() || self.retry.contains(&Duration::ZERO) {
+            true => Err(Invalid::new("RETRY", "name at least one wait, each longer than 0")),
+            false => Ok(self),
+        }
+    }
+
+    /// Logs an attempt and gives its outcome. `fates` runs parallel to the recipients.
+    pub fn conclude(
+        &self,
+        message: &Message,
+        context: &Context<'_>,
+        mut fates: Vec<Fate>,
+    ) -> Outcome {
+        let envelope = &message.envelope;
+        // A recipient without a fate would vanish. A panic keeps the row instead.
+        assert_eq!(fates.len(), envelope.recipients.len(), "each recipient needs a fate");
+        let now = context.store.now();
+        let attempts = message.state.get(key::ATTEMPTS).unwrap_or(0).saturating_add(1);
+        let expiry = later(context.entered_at, self.max_lifetime);
+        if now >= expiry {
+            fates.iter_mut().for_each(|fate| fate.expire(attempts));
+        }
+        let is_delay_due = !self.delay_warning.is_zero()
+            && now >= later(context.entered_at, self.delay_warning)
+            && !message.state.is(key::DELAY_SENT);
+
+        let results: Vec<_> = envelope.recipients.iter().zip(&fates).collect();
+        let mut outcome = record(&results, context, now);
+        for &(recipient, fate) in &results {
+            // Nobody would get a notice to the null sender. Its failures must still be seen.
+            let wants = |notice| envelope.sender.is_some() && recipient.wants(notice);
+            let is_reported = match fate.verdict {
+                Verdict::Delivered => wants(Notify::Success),
+                Verdict::HandedOver => false,
+                Verdict::Deferred => is_delay_due && wants(Notify::Delay),
+                Verdict::Failed => true,
+            };
+            if is_reported {
+                outcome = outcome.and(Next::report(envelope, recipient, fate.report()));
+            }
+        }
+
+        let mut deferred = results.iter().filter(|(_, fate)| fate.is_deferred()).peekable();
+        let Some((_, first)) = deferred.peek() else { return outcome };
+        let pause = Next::pause(later(now, self.wait_after(attempts)).min(expiry))
+            .set(key::ATTEMPTS, attempts)
+            .set(key::LAST_ERROR, first.account.clone());
+        let pause = if is_delay_due { pause.set(key::DELAY_SENT, true) } else { pause };
+        let remaining = deferred.map(|&(recipient, _)| recipient.clone()).collect();
+        outcome.and(pause.envelope(envelope.with_recipients(remaining)))
+    }
+
+    fn wait_after(&self, attempts: u32) -> Duration {
+        self.retry.get(attempts as usize - 1).or(self.retry.last()).copied().unwrap_or_default()
+    }
+}
+
+/// Logs each recipient, and starts an outcome with the history of the attempt.
+fn record(results: &[(&Recipient, &Fate)], context: &Context<'_>, now: Timestamp) -> Outcome {
+    let (id, stage) = (context.id, context.stage);
+    let delay_ms = now.as_millisecond() - context.arrived_at.as_millisecond();
+    let mut outcome = Outcome::finish();
+    for alike in results.chunk_by(|(_, one), (_, other)| one == other) {
+        let Fate { verdict, account, .. } = alike[0].1;
+        let kind = match verdict {
+            Verdict::Delivered | Verdict::HandedOver => Kind::Delivered,
+            Verdict::Deferred => Kind::Deferred,
+            Verdict::Failed => Kind::Bounced,
+        };
+        let addresses = alike.iter().map(|(recipient, _)| &recipient.address);
+        for to in addresses.clone() {
+            tracing::info!(%id, %stage, %to, delay_ms, "{kind}: {account}");
+        }
+        // The dispatcher records a bounce along with its report.
+        if kind != Kind::Bounced {
+            outcome = outcome.record(Event::new(kind, account).to(addresses));
+        }
+    }
+    outcome
+}

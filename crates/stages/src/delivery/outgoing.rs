@@ -1,0 +1,105 @@
+//! A message in the form that one hop can take (RFC 6152 §3, RFC 6531 §3.2).
+//!
+//! The content decides what is declared and what is converted. The sender's `SMTPUTF8` only tells
+//! whether 8-bit bytes in the header are meant as UTF-8.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use pepsi_mail::mime::{self, HeaderBytes};
+use pepsi_mail::state::key;
+use pepsi_mail::{Envelope, Header, Status};
+use pepsi_pipeline::{Body, Context, Message, compute};
+use pepsi_smtp::client::{Declarations, Extensions, Failure, Phase};
+use tokio::time::timeout_at;
+
+pub(super) struct Outgoing<'a> {
+    /// With the same recipients as the message's, in the same order.
+    pub envelope: Cow<'a, Envelope>,
+    pub header: Header,
+    pub body: Body,
+    pub declarations: Declarations,
+    /// A converted body lives on the original's share of the memory budget.
+    _original: Option<Bytes>,
+}
+
+impl<'a> Outgoing<'a> {
+    pub async fn new(
+        message: &'a Message,
+        offered: &Extensions,
+        context: &Context<'_>,
+    ) -> Result<Self, Failure> {
+        let mut envelope = Cow::Borrowed(&message.envelope);
+        let (mut header, mut body, mut original) =
+            (message.header.clone(), message.body.clone(), None);
+
+        let has_utf8_header = mime::has_utf8(&header) && declares_utf8(message);
+        let mut addresses = envelope.sender.iter().chain(envelope.addresses());
+        let utf8 = addresses.any(|address| !address.as_str().is_ascii()) || has_utf8_header;
+        drop(addresses);
+        if utf8 && !offered.smtputf8 {
+            use_a_labels(envelope.to_mut())?;
+            if has_utf8_header {
+                let rewritten = compute(move || mime::to_ascii(&header)).await;
+                header = rewritten.map_err(unconvertible)?;
+            }
+        }
+
+        if body.is_8bit() && !offered.eight_bit_mime {
+            let headers = match !offered.smtputf8 && declares_utf8(message) {
+                true => HeaderBytes::Utf8,
+                false => HeaderBytes::Undeclared,
+            };
+            let loaded = original.insert(load(&body, context).await?).clone();
+            let whole = move || Bytes::from([header.as_bytes().clone(), loaded].concat());
+            let converted = compute(move || mime::to_7bit(&whole(), headers)).await;
+            let (new_header, new_body) = Header::split(converted.map_err(unconvertible)?);
+            (header, body) = (new_header, new_body.into());
+        }
+
+        let size = header.as_bytes().len() as u64 + body.size();
+        if let Some(limit) = offered.max_size.filter(|&limit| size > limit) {
+            let reason = format!("the message has {size} bytes, and the server takes only {limit}");
+            return Err(Failure::local(Phase::Mail, Status::new(5, 3, 4), reason));
+        }
+        let eight_bit = body.is_8bit() || !header.as_bytes().is_ascii();
+        let declarations = Declarations { size, eight_bit, utf8 };
+        Ok(Self { envelope, header, body, declarations, _original: original })
+    }
+}
+
+/// Pepsi's own mail, which has no `origin`, is always UTF-8.
+fn declares_utf8(message: &Message) -> bool {
+    message.state.get(key::ORIGIN).is_none_or(|origin| origin.smtputf8)
+}
+
+/// A recipient that has no ASCII spelling stays as it is, and must be left out by the caller.
+fn use_a_labels(envelope: &mut Envelope) -> Result<(), Failure> {
+    if let Some(sender) = &mut envelope.sender {
+        let reason = "the server lacks SMTPUTF8, which the sender's address needs";
+        let needs_utf8 = || Failure::local(Phase::Mail, Status::new(5, 6, 7), reason);
+        *sender = sender.to_ascii().ok_or_else(needs_utf8)?;
+    }
+    for recipient in &mut envelope.recipients {
+        recipient.address.to_ascii().into_iter().for_each(|ascii| recipient.address = ascii);
+    }
+    Ok(())
+}
+
+async fn load(body: &Body, context: &Context<'_>) -> Result<Bytes, Failure> {
+    let reason = match timeout_at(context.deadline, context.store.load_body(body)).await {
+        Ok(Ok(bytes)) => return Ok(bytes),
+        Ok(Err(error)) => format!("cannot read the message: {error}"),
+        Err(_) => "the time for this attempt ran out before the message could be converted".into(),
+    };
+    Err(Failure::local(Phase::Mail, Status::new(4, 3, 0), reason))
+}
+
+fn unconvertible(error: mime::Error) -> Failure {
+    let (extension, status) = match error {
+        mime::Error::UnconvertibleField(_) => ("SMTPUTF8", Status::new(5, 6, 9)),
+        _ => ("8BITMIME", Status::new(5, 6, 3)),
+    };
+    let reason = format!("the server lacks {extension}, which the message needs: {error}");
+    Failure::local(Phase::Mail, status, reason)
+}
