@@ -3,7 +3,7 @@
 //! Common slips are tolerated: space after the colon, a path without angle brackets, and any name
 //! after `EHLO`.
 
-use pepsi_mail::{Address, Envelope, Notify, Recipient, Ret, clean};
+use pepsi_mail::{Address, Envelope, Notify, Recipient, Ret, clean, xtext};
 
 use super::{Hello, Transaction, replies};
 use crate::Reply;
@@ -183,7 +183,8 @@ fn for_each_parameter(
         if seen.contains(&keyword) {
             return Err(replies::syntax(format!("{keyword} is given twice")));
         }
-        take(&keyword, value).map_err(|flaw| match flaw {
+        // Some clients forget that xtext must escape this character.
+        take(&keyword, &value.replace('=', "+3D")).map_err(|flaw| match flaw {
             Flaw::Keyword => replies::unknown_parameter(&keyword),
             Flaw::Value => replies::syntax(format!("Bad value for {keyword}")),
         })?;
@@ -228,11 +229,6 @@ fn is_orcpt(value: &str) -> bool {
 
 /// RFC 3461 §4: what it encodes must be printable, since it ends up in a report's fields.
 fn is_xtext(value: &str) -> bool {
-    let encodes_text = |after_plus: &str| {
-        let hex = after_plus.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok());
-        hex.is_some_and(|byte| !byte.is_ascii_control())
-    };
-    !value.is_empty()
-        && value.bytes().all(|byte| byte.is_ascii_graphic())
-        && value.split('+').skip(1).all(encodes_text)
+    xtext::decode(value)
+        .is_some_and(|text| !text.is_empty() && !text.iter().any(u8::is_ascii_control))
 }

@@ -72,7 +72,7 @@ fn converse(input: impl AsRef<[u8]>) -> Outcome {
 fn parameters_reach_the_transaction() {
     let outcome = converse(
         "ehlo app.example.org.\r\n\
-         mail from: <@relay.test:\"a> b\"@example.org> size=9 BODY=8bitmime RET=hdrs ENVID=Q+2B SMTPUTF8\r\n\
+         mail from: <@relay.test:\"a> b\"@example.org> size=9 BODY=8bitmime RET=hdrs ENVID=Q= SMTPUTF8\r\n\
          RCPT TO: <jörg@example.org> NOTIFY=success,FAILURE ORCPT=rfc822;j+2Bx@example.org\r\n\
          RCPT TO:<PostMaster>\r\nRCPT TO:postmaster@example.org\r\nDATA\r\n.\r\nQUIT\r\n",
     );
@@ -80,7 +80,7 @@ fn parameters_reach_the_transaction() {
     let (Transaction { envelope, declared_size, body_8bit, smtputf8 }, _) = &outcome.messages[0];
     assert_eq!((*declared_size, *body_8bit, *smtputf8), (Some(9), true, true));
     assert_eq!(envelope.mail_from(), "\"a> b\"@example.org");
-    assert_eq!((envelope.ret, envelope.envid.as_deref()), (Some(Ret::Hdrs), Some("Q+2B")));
+    assert_eq!((envelope.ret, envelope.envid.as_deref()), (Some(Ret::Hdrs), Some("Q+3D")));
     let [first, second] = &envelope.recipients[..] else { panic!("{envelope:?}") };
     assert_eq!(first.notify, Some(vec![Notify::Success, Notify::Failure]));
     assert_eq!(first.orcpt.as_deref(), Some("rfc822;j+2Bx@example.org"));
