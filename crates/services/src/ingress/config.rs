@@ -1,0 +1,198 @@
+//! The sections `[pepsi-ingress]` and `[pepsi-ingress-listener-NAME]`.
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use pepsi_config::{
+    ConfigFile, Invalid, OptionDoc, Options, Problems, Section, Size, choice, options,
+};
+use pepsi_mail::Address;
+use pepsi_net::tls::server::ServerTls;
+use pepsi_pipeline::Site;
+use pepsi_smtp::server::Settings;
+
+use super::socket::{Endpoint, FileMode};
+
+const SECTION: &str = "pepsi-ingress";
+const LISTENER_PREFIX: &str = "pepsi-ingress-listener-";
+const LISTENER_SECTION: &str = "pepsi-ingress-listener-NAME";
+
+/// The sections that [`Config::read`] reads, for [`ConfigFile::check_sections`].
+pub const SECTIONS: &[&str] = &[SECTION, LISTENER_SECTION];
+
+/// All that ingress needs, checked, with its certificates loaded.
+pub struct Config {
+    pub(super) listeners: Vec<Arc<Listener>>,
+}
+
+/// The rules of one listener. A session keeps those under which it began.
+pub(super) struct Listener {
+    pub name: String,
+    pub options: ListenerOptions,
+    pub tls: Option<ServerTls>,
+    pub ingress: IngressOptions,
+    pub smtp: Arc<Settings>,
+    pub site: Site,
+}
+
+options! {
+    #[derive(Clone)]
+    pub(super) struct IngressOptions {
+        /// Which addresses in DOMAINS are accepted: those that Pepsi knows, or any.
+        pub recipients: Recipients = "known",
+        /// The largest message, announced as SIZE.
+        pub max_message_size: Size = "50MiB",
+        /// The largest header block.
+        pub max_header_size: Size = "1MiB",
+        /// The longest command. Lines within a message may have any length.
+        pub max_line_length: Size = "4KiB",
+        /// Recipients per message. The client is told to send to the rest in another.
+        pub max_recipients: NonZeroUsize = "1000",
+        /// Permanent refusals that end a session, counted since its last accepted message.
+        pub max_errors: NonZeroUsize = "20",
+        /// A message with more Received fields is refused as a mail loop.
+        pub max_received: NonZeroUsize = "100",
+        /// Open connections, over all listeners.
+        pub max_connections: NonZeroUsize = "20000",
+        /// Open connections from one IPv4 address or IPv6 /64 outside MYNETWORKS.
+        pub max_connections_per_client: NonZeroUsize = "50",
+        pub timeouts: Timeouts,
+        /// Mail is deferred while the file system of DATA_DIR has less space than this.
+        pub disk_reserve: Size = "256MiB",
+    }
+}
+
+options! {
+    #[derive(Clone, Copy)]
+    pub(super) struct Timeouts {
+        /// How long a client may neither send nor read.
+        pub idle_timeout: Duration = "5m",
+        /// How long a session may last, counted afresh after each accepted message.
+        pub max_session_time: Duration = "30m",
+        /// How long a message under way may take to finish when the server stops.
+        pub stop_timeout: Duration = "10s",
+    }
+}
+
+options! {
+    pub(super) struct ListenerOptions {
+        /// Where to listen. `[::]:25` serves IPv4 too, unless another listener does on that port.
+        pub listen: Endpoint,
+        /// No TLS, TLS if the client asks for it, or TLS from the first byte.
+        pub mode: Mode = "plain",
+        /// The certificate and its chain, in PEM form. The modes starttls and tls need it.
+        pub cert_file: Option<PathBuf>,
+        /// The certificate's key, in PEM form, unless it is in CERT_FILE.
+        pub key_file: Option<PathBuf>,
+        /// These clients may relay, and limits per client do not apply to them.
+        pub mynetworks: Vec<IpNet>,
+        /// The permissions of a UNIX socket.
+        pub socket_mode: FileMode = "0666",
+    }
+}
+
+choice! {
+    pub(super) enum Recipients { Known = "known", Any = "any" }
+}
+
+choice! {
+    pub(super) enum Mode { Plain = "plain", StartTls = "starttls", Tls = "tls" }
+}
+
+impl Config {
+    /// Binds nothing, so it is safe beside a running server.
+    pub fn read(file: &ConfigFile, site: &Site) -> Result<Self, Problems> {
+        let mut problems = Problems::default();
+        let section = file.section(SECTION);
+        let ingress = problems.absorb(section.read::<IngressOptions>());
+        if let Some(invalid) = ingress.as_ref().and_then(IngressOptions::flaw) {
+            problems.push(section.locate(invalid));
+        }
+        let mut listeners: Vec<Arc<Listener>> = Vec::new();
+        for (name, section) in file.sections(LISTENER_PREFIX) {
+            let Some((options, tls)) = problems.absorb(read_listener(section)) else { continue };
+            if let Some(twin) = listeners.iter().find(|l| l.options.listen == options.listen) {
+                let reason = format!("the listener {} has this address too", twin.name);
+                problems.push(section.locate(Invalid::new("LISTEN", reason)));
+            }
+            if let Some(ingress) = ingress.clone() {
+                let (name, smtp, site) = (name.to_owned(), ingress.smtp(site), site.clone());
+                listeners.push(Arc::new(Listener { name, options, tls, ingress, smtp, site }));
+            }
+        }
+        problems.or(Self { listeners })
+    }
+
+    pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
+        vec![(SECTION, IngressOptions::docs()), (LISTENER_SECTION, ListenerOptions::docs())]
+    }
+
+    /// Where the listeners listen, as `LISTEN` says it.
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.listeners.iter().map(|listener| &listener.options.listen)
+    }
+}
+
+fn read_listener(section: &Section) -> Result<(ListenerOptions, Option<ServerTls>), Problems> {
+    let options: ListenerOptions = section.read()?;
+    let tls = options.check().and_then(|()| options.load_tls());
+    Ok((options, tls.map_err(|invalid| section.locate(invalid))?))
+}
+
+impl IngressOptions {
+    /// Other servers read 0 as "no limit"; here it would refuse everything.
+    fn flaw(&self) -> Option<Invalid> {
+        // RFC 5321 §4.5.3.1.4.
+        if self.max_line_length.0 < 512 {
+            return Some(Invalid::new("MAX_LINE_LENGTH", "SMTP needs at least 512 bytes"));
+        }
+        let limits = [
+            ("MAX_MESSAGE_SIZE", self.max_message_size.0 == 0),
+            ("MAX_HEADER_SIZE", self.max_header_size.0 == 0),
+            ("IDLE_TIMEOUT", self.timeouts.idle_timeout.is_zero()),
+            ("MAX_SESSION_TIME", self.timeouts.max_session_time.is_zero()),
+        ];
+        let (option, _) = limits.into_iter().find(|(_, is_zero)| *is_zero)?;
+        Some(Invalid::new(option, "with 0, no mail could arrive"))
+    }
+
+    fn smtp(&self, site: &Site) -> Arc<Settings> {
+        Arc::new(Settings {
+            hostname: site.hostname.clone(),
+            postmaster: Address::postmaster(site.main_domain()),
+            max_message_size: self.max_message_size.0,
+            max_header_size: self.max_header_size.0,
+            max_line_length: self.max_line_length.0,
+            max_recipients: self.max_recipients.get(),
+            max_errors: self.max_errors.get(),
+        })
+    }
+}
+
+impl ListenerOptions {
+    pub fn trusts(&self, client: Option<IpAddr>) -> bool {
+        client.is_some_and(|client| self.mynetworks.iter().any(|net| net.contains(&client)))
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        match self.mynetworks.iter().find(|network| network.prefix_len() == 0) {
+            Some(all) => Err(Invalid::new("MYNETWORKS", format!("{all} lets everyone relay"))),
+            None => Ok(()),
+        }
+    }
+
+    fn load_tls(&self) -> Result<Option<ServerTls>, Invalid> {
+        match (self.mode, &self.cert_file) {
+            (Mode::Plain, None) => Ok(None),
+            (Mode::Plain, Some(_)) => Err(Invalid::new("CERT_FILE", "needs MODE starttls or tls")),
+            (mode, None) => Err(Invalid::new("MODE", format!("{mode} needs a CERT_FILE"))),
+            (_, Some(cert_file)) => {
+                ServerTls::load(cert_file, self.key_file.as_ref().unwrap_or(cert_file)).map(Some)
+            }
+        }
+    }
+}

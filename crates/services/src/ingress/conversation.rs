@@ -1,0 +1,282 @@
+//! Drives one SMTP session over its connection: asks the policy, stores the message, and records
+//! what was refused.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use pepsi_mail::state::{AuthMethod, Origin, OriginListener, OriginTls};
+use pepsi_mail::{Envelope, Header, Recipient, Status};
+use pepsi_pipeline::{Accepted, Event, Kind};
+use pepsi_smtp::Reply;
+use pepsi_smtp::server::{Request, Session, Tls, Transaction};
+use tracing::{debug, info};
+
+use super::config::{Listener, Mode};
+use super::draft::Draft;
+use super::link::{Interruption, Link};
+use super::seats::Seat;
+use super::socket::Stream;
+use super::{Shared, policy};
+
+struct Conversation {
+    session: Session,
+    link: Link,
+    listener: Arc<Listener>,
+    shared: Arc<Shared>,
+    client: Option<IpAddr>,
+    /// How the client earned the right to relay.
+    auth_method: Option<AuthMethod>,
+    tls: Option<OriginTls>,
+    /// The header of the latest message, by whose Message-ID a refusal can be found.
+    header: Option<Header>,
+    /// The message that is arriving, from its header on, unless it is doomed.
+    draft: Option<Draft>,
+    /// Temporary refusals since the last accepted message.
+    deferrals: usize,
+}
+
+/// Counts the connection at once, so that clients are admitted in the order of their arrival.
+pub fn begin(
+    stream: Stream,
+    client: Option<IpAddr>,
+    listener: Arc<Listener>,
+    shared: &Arc<Shared>,
+) -> impl Future<Output = ()> + use<> {
+    let limits = &listener.ingress;
+    let auth_method = listener.options.trusts(client).then_some(AuthMethod::Mynetworks);
+    let seat = shared.seats.take(
+        client.filter(|_| auth_method.is_none()),
+        limits.max_connections.get(),
+        limits.max_connections_per_client.get(),
+    );
+    let tls = match listener.options.mode {
+        Mode::Plain => Tls::Unavailable,
+        Mode::StartTls => Tls::Offered,
+        Mode::Tls => Tls::Active,
+    };
+    let conversation = Box::new(Conversation {
+        session: Session::new(listener.smtp.clone(), tls),
+        link: Link::new(stream, limits.timeouts, shared.stop.clone()),
+        listener,
+        shared: shared.clone(),
+        client,
+        auth_method,
+        tls: None,
+        header: None,
+        draft: None,
+        deferrals: 0,
+    });
+    conversation.run(seat)
+}
+
+impl Conversation {
+    async fn run(mut self: Box<Self>, seat: Result<Seat, Reply>) {
+        if let Err(interruption) = self.converse(seat).await {
+            self.interrupt(interruption);
+        }
+        let last_words = self.session.take_output();
+        self.link.close(&last_words).await;
+    }
+
+    /// The seat is free again before the client hears the last reply, so it can come straight back.
+    async fn converse(&mut self, seat: Result<Seat, Reply>) -> Result<(), Interruption> {
+        match &seat {
+            Ok(_) => self.session.greet(),
+            Err(reply) => {
+                info!(client = self.client_name(), %reply, "turned away");
+                self.session.close(reply);
+                self.link.hurry();
+            }
+        }
+        if self.listener.options.mode == Mode::Tls {
+            self.secure().await?;
+        }
+        loop {
+            match self.session.next_request() {
+                Request::Input => {
+                    self.flush().await?;
+                    self.link.read(&mut self.session).await?;
+                }
+                Request::StartTls => {
+                    self.forget_message();
+                    self.flush().await?;
+                    self.secure().await?;
+                }
+                Request::Close => return Ok(()),
+                Request::Hello(hello) => {
+                    self.forget_message();
+                    self.session.accept_hello(hello);
+                }
+                Request::Reset => self.forget_message(),
+                Request::Header(header) => self.header(header),
+                // These are boxed, so that a waiting connection does not carry room for them.
+                Request::Mail(transaction) => Box::pin(self.mail(transaction)).await,
+                Request::Recipient(recipient) => Box::pin(self.recipient(recipient)).await,
+                Request::Body(piece) => Box::pin(self.body(&piece)).await,
+                Request::Message { transaction, rest } => {
+                    Box::pin(self.message(transaction, &rest)).await;
+                }
+                Request::Refused { envelope, reply } => {
+                    Box::pin(self.record(&envelope, &reply)).await;
+                }
+            }
+        }
+    }
+
+    async fn flush(&mut self) -> Result<(), Interruption> {
+        match self.session.take_output() {
+            output if output.is_empty() => Ok(()),
+            output => self.link.write(&output).await,
+        }
+    }
+
+    async fn secure(&mut self) -> Result<(), Interruption> {
+        if let Some(tls) = &self.listener.tls {
+            let secured = self.link.secure(tls).await.inspect_err(|error| {
+                info!(client = self.client_name(), %error, "the TLS handshake failed");
+            });
+            self.tls = Some(secured?);
+        }
+        Ok(())
+    }
+
+    fn interrupt(&mut self, cause: Interruption) {
+        match self.session.transaction().map(|transaction| transaction.envelope.mail_from()) {
+            Some(from) => info!(client = self.client_name(), from, %cause, "message not completed"),
+            None => debug!(client = self.client_name(), %cause, "session interrupted"),
+        }
+        let status = match cause {
+            Interruption::Idle | Interruption::Overdue => Status::new(4, 4, 2),
+            Interruption::Stopping => Status::new(4, 3, 2),
+            Interruption::Lost(_) => return,
+        };
+        self.session.close(&Reply::new(421, status, format!("Closing: {cause}")));
+    }
+}
+
+/// The steps of a transaction.
+impl Conversation {
+    async fn mail(&mut self, transaction: Transaction) {
+        let size = transaction.declared_size.unwrap_or(0);
+        match policy::check_capacity(&self.listener, self.shared.intake.store(), size) {
+            Ok(()) => self.session.accept_mail(transaction),
+            Err(reply) => self.refuse(&transaction.envelope, &reply).await,
+        }
+    }
+
+    async fn recipient(&mut self, recipient: Recipient) {
+        let (intake, may_relay) = (&self.shared.intake, self.auth_method.is_some());
+        match policy::check_recipient(&self.listener, intake, &recipient.address, may_relay).await {
+            Ok(()) => self.session.accept_recipient(recipient),
+            Err(reply) => {
+                let sender = self.session.transaction().and_then(|t| t.envelope.sender.clone());
+                self.refuse(&Envelope::new(sender, [recipient.address]), &reply).await;
+            }
+        }
+    }
+
+    fn header(&mut self, header: Header) {
+        self.header = Some(header.clone());
+        match policy::check_header(&self.listener, &header) {
+            Ok(()) => {
+                self.draft = Some(Draft { header, body: self.shared.intake.store().write_body() })
+            }
+            Err(reply) => self.session.doom(reply),
+        }
+    }
+
+    async fn body(&mut self, piece: &[u8]) {
+        match self.extended_draft(piece).await {
+            Ok(draft) => self.draft = Some(draft),
+            Err(reply) => self.session.doom(reply),
+        }
+    }
+
+    async fn message(&mut self, transaction: Transaction, rest: &[u8]) {
+        match self.commit(&transaction, rest).await {
+            Ok(accepted) => {
+                self.session.accept_message(accepted.id());
+                self.link.renew();
+                self.deferrals = 0;
+                self.forget_message();
+            }
+            Err(reply) => self.refuse(&transaction.envelope, &reply).await,
+        }
+    }
+
+    async fn commit(&mut self, transaction: &Transaction, rest: &[u8]) -> Result<Accepted, Reply> {
+        let draft = self.extended_draft(rest).await?;
+        let (envelope, origin) = (transaction.envelope.clone(), self.origin(transaction));
+        let (client, site) = (self.client_name(), &self.listener.site);
+        let committed = draft.commit(envelope, origin, &client, site, &self.shared.intake).await;
+        committed.map_err(policy::trouble)
+    }
+
+    /// Takes the draft, so that an error drops it.
+    async fn extended_draft(&mut self, piece: &[u8]) -> Result<Draft, Reply> {
+        let mut draft = self.draft.take().ok_or_else(|| policy::trouble("a body has no header"))?;
+        policy::check_disk(&self.listener, self.shared.intake.store(), piece.len() as u64)?;
+        draft.body.write(piece).await.map_err(policy::trouble)?;
+        Ok(draft)
+    }
+
+    fn forget_message(&mut self) {
+        (self.header, self.draft) = (None, None);
+    }
+
+    async fn refuse(&mut self, envelope: &Envelope, reply: &Reply) {
+        self.session.refuse(reply);
+        self.record(envelope, reply).await;
+    }
+
+    /// Temporary refusals never end a session, so their records need a bound of their own.
+    async fn record(&mut self, envelope: &Envelope, reply: &Reply) {
+        let header = self.header.take();
+        self.forget_message();
+        if !reply.is_permanent() {
+            self.deferrals += 1;
+            if self.deferrals > self.listener.smtp.max_errors {
+                return;
+            }
+        }
+        let (client, intake) = (self.client_name(), &self.shared.intake);
+        let to = envelope.addresses().next().map(|address| address.as_str());
+        info!(client, from = envelope.mail_from(), to, %reply, "refused");
+        if !intake.store().is_congested() {
+            let event = Event::new(Kind::Refused, format!("{reply} (client {client})"));
+            intake.record_refusal(event.with_envelope(envelope), header.as_ref()).await;
+        }
+    }
+}
+
+/// What is known of the client.
+impl Conversation {
+    fn origin(&self, transaction: &Transaction) -> Origin {
+        let (hello, options) = (self.session.hello(), &self.listener.options);
+        Origin {
+            remote_ip: self.client,
+            helo: hello.map(|hello| hello.name.clone()),
+            esmtp: hello.is_some_and(|hello| hello.extended),
+            smtputf8: transaction.smtputf8,
+            body_8bit: transaction.body_8bit,
+            declared_size: transaction.declared_size,
+            tls: self.tls.clone(),
+            listener: Some(OriginListener {
+                local_addr: options.listen.to_string(),
+                mode: options.mode.to_string(),
+            }),
+            auth_method: self.auth_method,
+            authserv_id: self.listener.site.hostname.to_string(),
+            ..Origin::default()
+        }
+    }
+
+    /// Such as `mail.example.com [192.0.2.1]`.
+    fn client_name(&self) -> String {
+        let address = self.client.map_or_else(|| "local".into(), |address| address.to_string());
+        match self.session.hello() {
+            Some(hello) => format!("{} [{address}]", hello.name),
+            None => format!("[{address}]"),
+        }
+    }
+}

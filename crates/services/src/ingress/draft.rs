@@ -1,0 +1,64 @@
+//! A message between its header and its commit.
+
+use pepsi_config::StageName;
+use pepsi_mail::state::{Auth, Origin, key};
+use pepsi_mail::{Envelope, Header, State};
+use pepsi_pipeline::{Accepted, Arrival, Event, Intake, Kind, Message, Site};
+use pepsi_store::{BodyWriter, Result};
+use tracing::info;
+
+use super::policy;
+use super::received::Received;
+
+/// Dropping it gives up what was stored of the body.
+pub struct Draft {
+    pub header: Header,
+    pub body: BodyWriter,
+}
+
+impl Draft {
+    /// Stamps the message and queues it at `init`. `client` is how the log and history name its source.
+    pub async fn commit(
+        self,
+        envelope: Envelope,
+        origin: Origin,
+        client: &str,
+        site: &Site,
+        intake: &Intake,
+    ) -> Result<Accepted> {
+        let Self { mut header, body } = self;
+        let store = intake.store();
+        let id = store.next_id().await?;
+        Received {
+            origin: &origin,
+            envelope: &envelope,
+            hostname: &site.hostname,
+            time: store.now(),
+        }
+        .prepend_to(&mut header, id);
+        let state = seed(origin, &envelope, site);
+        let message = Message { envelope, header, body: body.finish().await?, state };
+
+        let (from, size) = (message.envelope.mail_from().to_owned(), message.size());
+        let recipients = message.envelope.recipients.len();
+        let message_id = message.header.message_id().unwrap_or_default();
+        let event = Event::new(Kind::Accepted, format!("{size} bytes from {client}"));
+        let (stage, writes) = (StageName::init(), Default::default());
+        let accepted = intake.accept(Arrival { id, stage, message, event, writes }).await?;
+        info!(%id, client, from, recipients, size, message_id, "accepted");
+        Ok(accepted)
+    }
+}
+
+/// `dsn` is not among these keys, since it travels in the envelope.
+fn seed(origin: Origin, envelope: &Envelope, site: &Site) -> State {
+    let mut state = State::NULL;
+    state.set(key::LOCAL_ORIGIN, origin.auth_method.is_some());
+    state.set(key::ORIGIN, origin);
+    state.set(key::AUTH, Auth::default());
+    // With any other recipient, naming the postmaster would get spam past that one's gates.
+    if envelope.addresses().all(|address| policy::is_our_postmaster(site, address)) {
+        state.set(key::SPAM, false);
+    }
+    state
+}

@@ -1,0 +1,80 @@
+//! Whether to take a sender, a recipient or a message. Each check gives the reply that refuses.
+//!
+//! When a check cannot tell, the refusal is temporary.
+
+use std::fmt::Display;
+
+use nix::sys::statvfs::statvfs;
+use pepsi_mail::{Address, Header, Status};
+use pepsi_pipeline::{Intake, Site};
+use pepsi_smtp::Reply;
+use pepsi_store::Store;
+use tracing::warn;
+
+use super::config::{Listener, Recipients};
+
+const NO_ROOM: Status = Status::new(4, 3, 1);
+const BUSY: Reply = Reply::fixed(452, NO_ROOM, "Too busy, try later");
+const DISK_FULL: Reply = Reply::fixed(452, NO_ROOM, "Not enough storage, try later");
+const TROUBLE: Reply = Reply::fixed(451, Status::new(4, 3, 0), "Local problem, try later");
+const NO_SUCH_USER: Reply = Reply::fixed(550, Status::NO_SUCH_MAILBOX, "No such recipient here");
+const NO_RELAYING: Reply = Reply::fixed(554, Status::REFUSED_BY_POLICY, "Relay access denied");
+const LOOP: Reply = Reply::fixed(554, Status::ROUTING_LOOP, "Mail loop: too many Received fields");
+
+/// Whether the store can take on a further message, of `size` bytes as far as is known.
+pub fn check_capacity(listener: &Listener, store: &Store, size: u64) -> Result<(), Reply> {
+    if store.is_congested() {
+        return Err(BUSY);
+    }
+    check_disk(listener, store, size)
+}
+
+/// The reserve is what lets the queue go on delivering, and so free the disk.
+pub fn check_disk(listener: &Listener, store: &Store, size: u64) -> Result<(), Reply> {
+    let folder = &store.settings().data_dir;
+    let disk =
+        statvfs(folder).map_err(|error| trouble(format!("{}: {error}", folder.display())))?;
+    let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
+    let needed = u128::from(listener.ingress.disk_reserve.0) + u128::from(size);
+    if free < needed { Err(DISK_FULL) } else { Ok(()) }
+}
+
+pub async fn check_recipient(
+    listener: &Listener,
+    intake: &Intake,
+    address: &Address,
+    may_relay: bool,
+) -> Result<(), Reply> {
+    if is_our_postmaster(&listener.site, address) {
+        return Ok(());
+    }
+    let is_local = listener.site.is_local(address.domain());
+    // A server behind us might route on these characters, and so relay for a stranger.
+    let names_route = address.local_part().contains(['%', '!', '@']);
+    if !may_relay && (names_route || !is_local) {
+        return Err(NO_RELAYING);
+    }
+    if !is_local || listener.ingress.recipients == Recipients::Any {
+        return Ok(());
+    }
+    let is_known = intake.pipeline().knows(address, intake.store()).await.map_err(trouble)?;
+    if is_known { Ok(()) } else { Err(NO_SUCH_USER) }
+}
+
+/// The mailbox that must stay reachable (RFC 5321 §4.5.1).
+pub fn is_our_postmaster(site: &Site, address: &Address) -> bool {
+    let domain = address.domain();
+    address.is_postmaster() && (site.is_local(domain) || domain == site.main_domain())
+}
+
+/// RFC 5321 §6.3.
+pub fn check_header(listener: &Listener, header: &Header) -> Result<(), Reply> {
+    let is_looping = header.all("Received").count() > listener.ingress.max_received.get();
+    if is_looping { Err(LOOP) } else { Ok(()) }
+}
+
+/// The cause goes to the log, and not to the client.
+pub fn trouble(cause: impl Display) -> Reply {
+    warn!("cannot take mail: {cause}");
+    TROUBLE
+}

@@ -1,0 +1,3 @@
+//! The services that `pepsi serve` runs beside the dispatcher.
+
+pub mod ingress;
