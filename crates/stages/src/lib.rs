@@ -2,12 +2,25 @@
 //!
 //! A stage never uses another. What several need lives in a module that is not a stage.
 
+mod bounce;
+mod branch;
 pub mod delivery;
+mod discard;
 mod hold;
+mod relay_to_maildir;
 mod relay_to_smarthost;
+mod route;
+mod split;
 
 use pepsi_pipeline::Program;
 
 /// Every value of `PROGRAM`, in alphabetical order.
-pub const PROGRAMS: &[Program] =
-    &[Program::of::<hold::Hold>(), Program::of::<relay_to_smarthost::RelayToSmarthost>()];
+pub const PROGRAMS: &[Program] = &[
+    Program::of::<bounce::Bounce>(),
+    Program::of::<discard::Discard>(),
+    Program::of::<hold::Hold>(),
+    Program::of::<branch::If>(),
+    Program::of::<relay_to_maildir::RelayToMaildir>(),
+    Program::of::<relay_to_smarthost::RelayToSmarthost>(),
+    Program::of::<route::Route>(),
+];

@@ -1,0 +1,72 @@
+//! Where an address's Maildir is.
+//!
+//! A sender chooses the address, so it can only ever fill in part of one path component, and
+//! never one that starts with a dot.
+
+use std::path::PathBuf;
+
+use pepsi_mail::Address;
+
+/// The longest file name that common file systems take.
+const NAME_MAX: usize = 255;
+
+/// A path with the placeholders `{domain}` and `{user}`.
+#[derive(Debug)]
+pub struct Pattern {
+    /// What a relative pattern starts from.
+    base: PathBuf,
+    text: String,
+}
+
+pepsi_config::value!(Pattern, "path", |text, context| {
+    let text = String::parse(text, context)?;
+    if text.replace("{domain}", "").replace("{user}", "").contains(['{', '}']) {
+        return Err(format!("{text:?} has a placeholder other than {{domain}} and {{user}}"));
+    }
+    Ok(Pattern { base: PathBuf::parse(".", context)?, text })
+});
+
+impl Pattern {
+    /// There is no Maildir for a user whose name is empty or too long for a file.
+    pub fn path(&self, address: &Address) -> Option<PathBuf> {
+        let user = escape(&address.user());
+        // The user goes in last, since it may itself spell a placeholder.
+        let path = self.text.replace("{domain}", address.domain()).replace("{user}", &user);
+        let fits = !user.is_empty() && path.split('/').all(|name| name.len() <= NAME_MAX);
+        fits.then(|| self.base.join(path))
+    }
+}
+
+/// Different users keep different names, since the escape character is escaped too.
+fn escape(user: &str) -> String {
+    let user = user.replace('%', "%25").replace('/', "%2F");
+    user.strip_prefix('.').map(|rest| format!("%2E{rest}")).unwrap_or(user)
+}
+
+#[cfg(test)]
+mod tests {
+    use pepsi_config::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_local_part_stays_within_its_component() {
+        let pattern = Pattern::from_text("/m/{domain}/{user}").unwrap();
+        for (local_part, name) in [
+            ("Ann.B+../x", Some("ann.b")),
+            ("..", Some("%2E.")),
+            ("/etc/../x", Some("%2Fetc%2F..%2Fx")),
+            ("%2F{domain}", Some("%252f{domain}")),
+            ("", None),
+            (&"/".repeat(100), None),
+        ] {
+            let expected = name.map(|name| PathBuf::from(format!("/m/x.test/{name}")));
+            assert_eq!(pattern.path(&Address::new(local_part, "X.test").unwrap()), expected);
+        }
+    }
+
+    #[test]
+    fn an_unknown_placeholder_is_refused() {
+        assert!(Pattern::from_text("/m/{usr}").unwrap_err().contains("{domain} and {user}"));
+    }
+}
