@@ -15,6 +15,14 @@ pub struct Filter {
     pub arrived_before: Option<Timestamp>,
 }
 
+impl Filter {
+    pub fn matches(&self, row: &Row) -> bool {
+        self.stage.as_ref().is_none_or(|stage| *stage == row.stage)
+            && (self.statuses.is_empty() || self.statuses.contains(&row.status))
+            && self.arrived_before.is_none_or(|time| row.arrived_at < time)
+    }
+}
+
 /// The rows at one stage with one status.
 #[derive(Debug, Clone)]
 pub struct Tally {
@@ -30,6 +38,13 @@ impl Store {
     pub async fn row(&self, id: QueueId) -> Result<Option<Row>> {
         let select = format!("SELECT {} FROM workqueue WHERE id = $1", *COLUMN_NAMES);
         self.query_first(sql!(select, id)).await?.map(read_row).transpose()
+    }
+
+    pub async fn newest_row(&self) -> Result<Option<QueueId>> {
+        Ok(self
+            .query_column(sql!("SELECT id FROM workqueue ORDER BY id DESC LIMIT 1"))
+            .await?
+            .pop())
     }
 
     /// A page of matching rows in the order of their ids, starting behind `after`.

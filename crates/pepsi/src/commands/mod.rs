@@ -1,0 +1,64 @@
+//! The subcommands, one module each.
+
+mod config;
+mod local;
+mod queue;
+mod reference;
+mod serve;
+mod trace;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Subcommand;
+use pepsi_store::QueueId;
+use serve::Service;
+
+use crate::configuration::DEFAULT_PATH;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run every service in the foreground; SIGHUP reloads, SIGTERM stops
+    Serve {
+        /// Try Pepsi out: keep everything in FOLDER, and send nothing off this machine
+        #[arg(long, value_name = "FOLDER", num_args = 0..=1, default_missing_value = "local")]
+        local: Option<PathBuf>,
+    },
+    /// Only accept mail into the queue
+    Ingress,
+    /// Only run the queue through the pipeline
+    Dispatch,
+    /// Check the configuration, or print its reference
+    #[command(subcommand)]
+    Config(config::Command),
+    /// See and change the messages in the queue
+    #[command(subcommand)]
+    Queue(queue::Command),
+    /// Show what happened to a message
+    Trace(trace::Arguments),
+    /// Run one row for the dispatcher that started this process
+    #[command(hide = true)]
+    RunIsolated { id: QueueId },
+}
+
+impl Command {
+    pub async fn run(self, config: Option<PathBuf>) -> Result<()> {
+        let path = config.as_deref().unwrap_or(DEFAULT_PATH.as_ref());
+        match self {
+            Self::Serve { local: Some(folder) } => {
+                ensure!(
+                    config.is_none(),
+                    "--local has its own configuration, so -c cannot be given"
+                );
+                local::serve(&folder).await
+            }
+            Self::Serve { local: None } => serve::run(path, Service::ALL).await,
+            Self::Ingress => serve::run(path, &[Service::Ingress]).await,
+            Self::Dispatch => serve::run(path, &[Service::Dispatch]).await,
+            Self::Config(command) => command.run(path),
+            Self::Queue(command) => command.run(path).await,
+            Self::Trace(arguments) => arguments.run(path).await,
+            Self::RunIsolated { id } => serve::run_isolated(path, id).await,
+        }
+    }
+}

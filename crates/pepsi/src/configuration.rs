@@ -1,0 +1,53 @@
+//! Reads the whole of `pepsi.conf`, each section by the crate that owns it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use pepsi_config::{ConfigFile, OptionDoc, Problems};
+use pepsi_pipeline::{DispatchOptions, Pipeline, Site};
+use pepsi_services::ingress;
+use pepsi_store::Store;
+
+pub const DEFAULT_PATH: &str = "/etc/pepsi/pepsi.conf";
+
+pub struct Configuration {
+    pub pipeline: Pipeline,
+    pub ingress: ingress::Config,
+}
+
+impl Configuration {
+    pub fn read(path: &Path) -> Result<Self, Problems> {
+        let file = ConfigFile::read(path)?;
+        let mut problems = Problems::default();
+        problems.absorb(file.check_sections(&[Pipeline::SECTIONS, ingress::SECTIONS].concat()));
+        let pipeline = problems.absorb(Pipeline::read(&file, pepsi_stages::PROGRAMS));
+        // The pipeline has reported any fault in `[pepsi]`.
+        let site = file.section(Site::SECTION).read::<Site>().ok();
+        let ingress = site.and_then(|site| problems.absorb(ingress::Config::read(&file, &site)));
+        match pipeline.zip(ingress) {
+            Some((pipeline, ingress)) => problems.or(Self { pipeline, ingress }),
+            None => Err(problems),
+        }
+    }
+
+    /// Every section with its options.
+    pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
+        let mut docs = [Pipeline::docs(), ingress::Config::docs()].concat();
+        docs.sort_by_key(|(section, _)| *section);
+        docs
+    }
+}
+
+/// The pipeline and its database, for a command that needs no listener or certificate.
+pub async fn open_pipeline(path: &Path) -> Result<(Pipeline, Store)> {
+    let pipeline = Pipeline::read(&ConfigFile::read(path)?, pepsi_stages::PROGRAMS)?;
+    let store = Store::open(pipeline.site.store_settings(&pipeline.options)).await?;
+    Ok((pipeline, store))
+}
+
+/// The database alone, so that the queue can be seen while a stage's section is faulty.
+pub async fn open_store(path: &Path) -> Result<Store> {
+    let file = ConfigFile::read(path)?;
+    let site: Site = file.section(Site::SECTION).read()?;
+    Ok(Store::open(site.store_settings(&DispatchOptions::from_file(&file)?)).await?)
+}

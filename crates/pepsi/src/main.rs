@@ -1,0 +1,43 @@
+//! The `pepsi` command: the server, and the tools that look after it.
+
+mod commands;
+mod configuration;
+mod logging;
+mod output;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use commands::Command;
+
+/// A mail server whose messages move through a pipeline of small stages.
+#[derive(Parser)]
+#[command(name = "pepsi", version)]
+struct Cli {
+    /// The configuration file [default: /etc/pepsi/pepsi.conf]
+    #[arg(short, long, value_name = "FILE", global = true, env = "PEPSI_CONFIG")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    let Cli { config, command } = Cli::parse();
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(command.run(config));
+        // Whatever still blocks a thread has been given up.
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            // These begin with file and line, where editors look for them.
+            let prefix = if error.is::<pepsi_config::Problems>() { "" } else { "pepsi: " };
+            eprintln!("{prefix}{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
