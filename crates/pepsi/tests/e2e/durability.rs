@@ -1,0 +1,185 @@
+//! RFC 5321 §6.1: after our 250, the message is our responsibility, whatever then happens to us.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anyhow::Context;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::support::{
+    Action, Client, Engine, FakeMx, TestResult, TestServer, on_both_engines, wait_until,
+};
+
+const HELLO: &str = "Subject: hello\n\nHi.\n";
+
+on_both_engines!(
+    twenty_kills_under_load_lose_no_acknowledged_message,
+    a_row_caught_in_two_crashes_runs_alone_and_is_delivered,
+    only_the_crash_of_its_own_process_fails_a_row,
+    a_frozen_nodes_rows_are_taken_when_its_lease_ends,
+);
+
+fn twenty_kills_under_load_lose_no_acknowledged_message(engine: Engine) -> TestResult {
+    let remote = FakeMx::start()?;
+    let mut server = TestServer::builder().engine(engine).config(remote.stage("init")).start()?;
+    let address = server.address("mx")?;
+    let (acknowledged, numbers) = (Mutex::new(Vec::new()), AtomicUsize::new(0));
+    let count = || acknowledged.lock().map_or(0, |all| all.len());
+    let done = AtomicBool::new(false);
+    let session = || -> TestResult {
+        let mut client = Client::connect(address)?.hello()?;
+        while !done.load(Ordering::Relaxed) {
+            let subject = numbers.fetch_add(1, Ordering::Relaxed).to_string();
+            client.send(
+                "ada@example.org",
+                &["bo@far.test"],
+                format!("Subject: {subject}\n\nHi.\n"),
+            )?;
+            acknowledged.lock().ok().context("poisoned")?.push(subject);
+        }
+        Ok(())
+    };
+
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                wait_until(
+                    "the last kill",
+                    || Ok(session().is_ok() || done.load(Ordering::Relaxed)),
+                )
+            });
+        }
+        let killed = (0..20).try_for_each(|_| {
+            let before = count();
+            wait_until("load", || Ok(count() >= before + 20))?;
+            server.kill_and_restart()
+        });
+        done.store(true, Ordering::Relaxed);
+        killed
+    })?;
+    server.wait_for_empty_queue()?;
+
+    let messages = remote.messages();
+    let arrived: HashSet<_> = messages.iter().filter_map(|it| it.mail.header("Subject")).collect();
+    let acknowledged = acknowledged.into_inner()?;
+    let lost: Vec<_> = acknowledged.iter().filter(|subject| !arrived.contains(*subject)).collect();
+    println!(
+        "{} acknowledged, {} lost, {} duplicates",
+        acknowledged.len(),
+        lost.len(),
+        messages.len() - arrived.len()
+    );
+    assert!(lost.is_empty(), "{lost:?}");
+    assert_eq!(server.sql("SELECT COUNT(*) FROM body_chunk")?, ["0"]);
+    Ok(())
+}
+
+/// Kills the server twice while it delivers one message, and gives the process that has it then.
+fn crash_twice(engine: Engine, remote: &FakeMx) -> TestResult<(TestServer, Pid)> {
+    let mut server = TestServer::builder().engine(engine).config(remote.stage("init")).start()?;
+    remote.on("RCPT TO:<stuck@", Action::Stall);
+    server.send("ada@example.org", &["stuck@far.test"], HELLO)?;
+    for attempts in 1..=3 {
+        wait_until("an attempt", || Ok(remote.commands("RCPT").len() == attempts))?;
+        if attempts < 3 {
+            server.kill_and_restart()?;
+        }
+    }
+    let line = server.wait_for_log("running alone")?;
+    let pid = line.split_once("pid=").context("no pid")?.1.trim().parse()?;
+    Ok((server, Pid::from_raw(pid)))
+}
+
+fn a_row_caught_in_two_crashes_runs_alone_and_is_delivered(engine: Engine) -> TestResult {
+    let remote = FakeMx::start()?;
+    let (server, _) = crash_twice(engine, &remote)?;
+    remote.behave();
+    server.wait_for_empty_queue()?;
+    let trace = server.run(&["trace", "stuck@far.test"])?;
+    assert_eq!((trace.matches("recovered").count(), trace.matches("delivered").count()), (2, 1));
+    Ok(())
+}
+
+fn only_the_crash_of_its_own_process_fails_a_row(engine: Engine) -> TestResult {
+    let remote = FakeMx::start()?;
+    let (server, child) = crash_twice(engine, &remote)?;
+    kill(child, Signal::SIGKILL)?;
+
+    let row = server.wait_for_row(|row| row.status == "failed")?;
+    assert!(row.state["dispatch_error"].to_string().contains("it crashes the process"));
+    server.send("ada@example.org", &["bo@far.test"], HELLO)?;
+    assert_eq!(remote.next_message()?.rcpt_to, ["bo@far.test"]);
+    Ok(())
+}
+
+fn a_frozen_nodes_rows_are_taken_when_its_lease_ends(engine: Engine) -> TestResult {
+    let (stuck, healthy) = (FakeMx::paused()?, FakeMx::start()?);
+    let lease = "[pepsi-dispatch]\nLEASE = 1s";
+    let frozen =
+        TestServer::builder().engine(engine).config(stuck.stage("init")).config(lease).start()?;
+    let shared = match frozen.database_url() {
+        Some(url) => format!("[pepsi]\nDATABASE = {url}"),
+        None => format!("[pepsi]\nDATA_DIR = {}", frozen.path("data").display()),
+    };
+    let mut other =
+        TestServer::builder().config(healthy.stage("init")).config(lease).config(shared).build()?;
+    frozen.send("ada@example.org", &["bo@far.test"], HELLO)?;
+    stuck.wait_for_connection()?;
+    // SQLite's lock cannot be taken from a frozen process, so freeze it where it holds none.
+    wait_until("a freeze between commits", || {
+        frozen.signal(Signal::SIGCONT)?;
+        frozen.signal(Signal::SIGSTOP)?;
+        Ok(frozen.sql("UPDATE counter SET last = last").is_ok())
+    })?;
+
+    other.start()?;
+    assert_eq!(healthy.next_message()?.rcpt_to, ["bo@far.test"]);
+    other.wait_for_empty_queue()?;
+    other.stop()?;
+
+    frozen.signal(Signal::SIGCONT)?;
+    frozen.wait_for_log("the lease was lost")?;
+    stuck.resume();
+    frozen.send("ada@example.org", &["cy@far.test"], HELLO)?;
+    wait_until("new mail", || Ok(stuck.messages().iter().any(|it| it.rcpt_to == ["cy@far.test"])))?;
+    frozen.wait_for_empty_queue()
+}
+
+#[test]
+fn a_delivery_during_an_outage_is_committed_later_and_not_repeated() -> TestResult {
+    let remote = FakeMx::paused()?;
+    let server =
+        TestServer::builder().engine(Engine::Postgres).config(remote.stage("init")).start()?;
+    server.send("ada@example.org", &["bo@far.test"], HELLO)?;
+    remote.wait_for_connection()?;
+    server.sql(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NULL; END $$;
+         CREATE CONSTRAINT TRIGGER at_commit AFTER DELETE ON workqueue
+             INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION refuse()",
+    )?;
+
+    remote.resume();
+    server.wait_for_log("did not confirm the commit")?;
+    server.sql("DROP TRIGGER at_commit ON workqueue")?;
+    server.wait_for_empty_queue()?;
+    assert_eq!(remote.messages().len(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_row_that_is_ours_but_not_running_is_reconciled() -> TestResult {
+    let remote = FakeMx::start()?;
+    remote.once("RCPT", "550 5.1.1 who?");
+    let config = "[pepsi-dispatch]\nLEASE = 1s";
+    let server = TestServer::builder().config(remote.stage("init")).config(config).start()?;
+    server.send("ada@example.org", &["bo@far.test"], HELLO)?;
+    server.wait_for_row(|row| row.status == "failed")?;
+
+    // As a claim leaves it whose answer was lost.
+    server.sql("UPDATE workqueue SET status = 'running', owner = (SELECT id FROM node)")?;
+    assert_eq!(remote.next_message()?.rcpt_to, ["bo@far.test"]);
+    Ok(())
+}

@@ -1,0 +1,14 @@
+//! End-to-end tests: the real binary, real databases and real peers, all on loopback.
+//!
+//! They are one test binary because each further one would be linked anew. Run them with
+//! `scripts/test`, which provides PostgreSQL and the other programs.
+
+pub mod support;
+
+mod config;
+mod dispatcher;
+mod durability;
+mod lifecycle;
+mod queue;
+mod state_merge;
+mod trace;

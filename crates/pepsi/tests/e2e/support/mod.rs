@@ -1,0 +1,43 @@
+//! The harness of the end-to-end tests: the real `pepsi` program, and peers on loopback.
+//!
+//! ```ignore
+//! on_both_engines!(mail_is_relayed);
+//! fn mail_is_relayed(engine: Engine) -> TestResult {
+//!     let remote = FakeMx::start()?;
+//!     let server = TestServer::builder().engine(engine).config(remote.stage("init")).start()?;
+//!
+//!     server.send("ada@example.org", &["bo@far.test"], "Subject: hello\n\nHi.\n")?;
+//!
+//!     assert_eq!(remote.next_message()?.header("Subject").as_deref(), Some("hello"));
+//!     server.wait_for_empty_queue()
+//! }
+//! ```
+//!
+//! Every wait has a deadline, and everything started here stops when it is dropped.
+
+mod client;
+mod config;
+mod database;
+mod fake_mx;
+mod mail;
+mod port;
+mod program;
+mod server;
+mod tls;
+mod vectors;
+mod wait;
+mod wire;
+
+pub use client::{Client, Reply, STRANGER};
+pub use database::Engine;
+pub(crate) use database::on_both_engines;
+pub use fake_mx::{Action, Delivery, FakeMx, FakeMxBuilder};
+pub use mail::{Mail, Maildir, crlf};
+pub use port::ReservedPort;
+pub use program::{output_of, program};
+pub use server::{Row, TestServer, TestServerBuilder};
+pub use tls::{Identity, TestCa};
+pub use vectors::{files_in, vectors};
+pub use wait::{wait_for, wait_until};
+
+pub type TestResult<T = ()> = anyhow::Result<T>;

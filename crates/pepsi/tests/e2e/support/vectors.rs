@@ -1,0 +1,37 @@
+//! Third-party test data, which is kept in `../shared/vectors`, beside the checkout.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, ensure};
+
+use super::TestResult;
+
+/// The folder of the set `name`. If that is absent the test skips, or fails when `CI=true`:
+/// `let Some(folder) = vectors("dkim")? else { return Ok(()) };`
+pub fn vectors(name: &str) -> TestResult<Option<PathBuf>> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/vectors").join(name);
+    if folder.exists() {
+        return Ok(Some(folder));
+    }
+    ensure!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{} is missing", folder.display());
+    // Unlike `eprintln!`, this shows although the test passes.
+    writeln!(io::stderr(), "skipping a test: {} is missing", folder.display())?;
+    Ok(None)
+}
+
+/// Every file in `folder` or below it, sorted.
+pub fn files_in(folder: &Path) -> TestResult<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).with_context(|| format!("reading {}", folder.display()))? {
+        let path = entry?.path();
+        if path.is_dir() {
+            files.extend(files_in(&path)?);
+        } else {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
