@@ -21,19 +21,22 @@ use std::time::Duration;
 
 use config::Listener;
 pub use config::{Config, SECTIONS};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pepsi_pipeline::Intake;
 use seats::Seats;
 pub use socket::Endpoint;
 use socket::Socket;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 /// The wait after a failure to accept, which would otherwise recur at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+
+/// How long a stop waits beyond `STOP_TIMEOUT` for a database that does not answer.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The running listeners and their sessions.
 pub struct Ingress {
@@ -66,7 +69,6 @@ struct Acceptor {
 impl Ingress {
     /// Binds every listener, then serves.
     pub async fn start(config: Config, intake: Intake) -> Result<Self, BindError> {
-        raise_file_limit();
         let (seats, sessions, stop) = Default::default();
         let shared = Arc::new(Shared { intake, seats, sessions, stop });
         let mut ingress = Self { acceptors: HashMap::new(), shared };
@@ -105,12 +107,17 @@ impl Ingress {
 
     /// Closes the sockets, sends idle clients away, and waits for the messages under way.
     pub async fn stop(self) {
+        let mut patience = Duration::ZERO;
         for acceptor in self.acceptors.into_values() {
+            patience = acceptor.rules.borrow().ingress.timeouts.stop_timeout;
             acceptor.close().await;
         }
         self.shared.stop.cancel();
         self.shared.sessions.close();
-        self.shared.sessions.wait().await;
+        if timeout(patience + COMMIT_PATIENCE, self.shared.sessions.wait()).await.is_err() {
+            let sessions = self.shared.sessions.len();
+            warn!(sessions, "stopping without an answer to some clients, who will send again");
+        }
     }
 }
 
@@ -130,14 +137,6 @@ impl Acceptor {
         if let Err(error) = self.task.await {
             warn!(%error, "a listener had ended early");
         }
-    }
-}
-
-/// The usual soft limit of 1,024 descriptors is far below `MAX_CONNECTIONS`.
-fn raise_file_limit() {
-    let files = Resource::RLIMIT_NOFILE;
-    if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
-        warn!(%error, "cannot raise the limit on open files");
     }
 }
 
@@ -179,7 +178,7 @@ async fn accept(socket: Socket, mut rules: watch::Receiver<Arc<Listener>>, share
                 if !std::mem::replace(&mut was_failing, true) {
                     warn!(listener = %listener.name, %error, "cannot accept connections");
                 }
-                tokio::time::sleep(ACCEPT_PAUSE).await;
+                sleep(ACCEPT_PAUSE).await;
             }
         }
     }
