@@ -1,0 +1,113 @@
+//! Each limit gives its reply, and trouble on our side never gives 250.
+
+use super::*;
+use crate::support::{Engine, STRANGER, on_both_engines, output_of, program, wait_until};
+
+on_both_engines!(a_failing_database_defers);
+
+#[test]
+fn sizes_and_counts_are_limited_per_message() -> TestResult {
+    let server = limited(
+        "MAX_MESSAGE_SIZE = 2000
+         MAX_HEADER_SIZE = 100
+         MAX_RECIPIENTS = 2
+         MAX_RECEIVED = 1",
+    )?;
+    let of_size = |size: usize| format!("\r\n{}\r\n", "x".repeat(size - 4));
+    let mut client = server.connect()?.hello()?;
+    client.command("MAIL FROM:<> SIZE=2001")?.matching("552 5.3.4 *")?;
+    client.command(format!("NOOP {}", "x".repeat(5000)))?.matching("500 5.5.2 *")?;
+    for (message, reply) in [
+        (of_size(2001), "552 5.3.4 The message *"),
+        (format!("Subject: {}\n\n", "x".repeat(100)), "552 5.3.4 The header *"),
+        ("Received: a\nreceived: b\n\n".into(), "554 5.4.6 *"),
+        ("Received: a\n\nReceived: b\n".into(), "250 *"),
+        (of_size(2000), "250 *"),
+    ] {
+        client.envelope(ADA, &[BO, "cy@example.org"])?;
+        client.command("RCPT TO:<di@example.org>")?.matching("452 4.5.3 *")?;
+        client.data(message)?.matching(reply)?;
+    }
+    assert_eq!(server.queue()?.len(), 2);
+    Ok(())
+}
+
+#[test]
+fn errors_end_a_session() -> TestResult {
+    limited("MAX_ERRORS = 2")?.dialog(
+        "S: 220 *
+         C: FROB
+         C: DATA
+         S: 500 *
+         S: 503 *
+         S: 421 4.7.0 *
+         S: (closed)",
+    )
+}
+
+#[test]
+fn connections_are_limited_per_stranger_and_overall() -> TestResult {
+    let server = limited("MAX_CONNECTIONS = 3\nMAX_CONNECTIONS_PER_CLIENT = 1")?;
+    let mut stranger = server.connect_from(STRANGER)?.hello()?;
+    server.connect_from(STRANGER)?.dialog("S: 421 4.7.0 *\nS: (closed)")?;
+    let _trusted = [server.connect()?.hello()?, server.connect()?.hello()?];
+    server.dialog("S: 421 4.3.2 *\nS: (closed)")?;
+
+    stranger.command("QUIT")?;
+    server.connect_from(STRANGER)?.dialog("S: 220 *")
+}
+
+#[test]
+fn a_silent_client_is_sent_away() -> TestResult {
+    limited("IDLE_TIMEOUT = 50ms")?.dialog("S: 220 *\nS: 421 4.4.2 *silent*\nS: (closed)")
+}
+
+#[test]
+fn a_client_that_only_chats_is_sent_away() -> TestResult {
+    let server = limited("MAX_SESSION_TIME = 200ms")?;
+    let mut client = server.connect()?;
+    client.expect("220 *")?;
+    wait_until("421", || Ok(client.command("NOOP")?.matching("421 4.4.2 *").is_ok()))
+}
+
+#[test]
+fn mail_is_deferred_below_the_disk_reserve() -> TestResult {
+    let server = limited("DISK_RESERVE = 999999999GiB")?;
+    server.connect()?.hello()?.command("MAIL FROM:<>")?.matching("452 4.3.1 *").map(drop)
+}
+
+fn a_failing_database_defers(engine: Engine) -> TestResult {
+    let server = holding().engine(engine).start()?;
+    let mut client = addressed(&server)?;
+    server.sql("ALTER TABLE workqueue RENAME TO elsewhere")?;
+    client.data(NOTE)?.matching("451 4.3.0 *")?;
+
+    server.sql("ALTER TABLE elsewhere RENAME TO workqueue")?;
+    let id = client.send(ADA, &[BO], NOTE)?;
+    assert_eq!(server.queue()?.into_iter().map(|row| row.id).collect::<Vec<_>>(), [id]);
+    Ok(())
+}
+
+#[test]
+fn a_lost_database_defers_until_it_is_back() -> TestResult {
+    let server = holding().engine(Engine::Postgres).start()?;
+    let url = server.database_url().context("no database")?;
+    let (cluster, name) = url.rsplit_once('/').context("malformed URL")?;
+    let admin = |sql: String| {
+        output_of(program("psql")?.args([
+            "--no-psqlrc",
+            &format!("{cluster}/postgres"),
+            "-c",
+            &sql,
+        ]))
+    };
+    let mut client = addressed(&server)?;
+    admin(format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false"))?;
+    admin(format!(
+        "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = '{name}'"
+    ))?;
+    client.data(NOTE)?.matching("451 4.3.0 *")?;
+
+    admin(format!("ALTER DATABASE {name} ALLOW_CONNECTIONS true"))?;
+    wait_until("mail to be accepted", || Ok(server.send(ADA, &[BO], NOTE).is_ok()))
+}
