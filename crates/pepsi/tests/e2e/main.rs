@@ -11,5 +11,6 @@ mod durability;
 mod ingress;
 mod lifecycle;
 mod queue;
+mod stages;
 mod state_merge;
 mod trace;
