@@ -44,7 +44,8 @@ impl Part {
     pub fn encoding(&self) -> Option<String> {
         let text = self.header.first("Content-Transfer-Encoding")?.text().to_ascii_lowercase();
         let name = text.split([' ', '(', ';', '"']).find(|word| !word.is_empty())?;
-        let is_identity = matches!(name, "7bit" | "7-bit" | "8bit" | "8-bit" | "binary");
+        // Real mail also says `7bits`, `8-bit` and `8 bit`.
+        let is_identity = name.starts_with(['7', '8']) || name == "binary";
         (!is_identity).then(|| name.to_owned())
     }
 }
