@@ -4,7 +4,7 @@
 
 mod bounce;
 mod branch;
-pub mod delivery;
+mod delivery;
 mod discard;
 mod hold;
 mod relay_to_maildir;

@@ -3,6 +3,7 @@
 //! They are one test binary because each further one would be linked anew. Run them with
 //! `scripts/test`, which provides PostgreSQL and the other programs.
 
+mod smarthost;
 pub mod support;
 
 mod config;
