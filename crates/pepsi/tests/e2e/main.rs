@@ -3,7 +3,6 @@
 //! They are one test binary because each further one would be linked anew. Run them with
 //! `scripts/test`, which provides PostgreSQL and the other programs.
 
-mod smarthost;
 pub mod support;
 
 mod config;
@@ -12,6 +11,7 @@ mod durability;
 mod ingress;
 mod lifecycle;
 mod queue;
+mod smarthost;
 mod stages;
 mod state_merge;
 mod trace;
