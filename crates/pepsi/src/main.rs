@@ -11,6 +11,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use commands::Command;
 
+/// Messages are made on one thread and freed on another, which the C library's allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A mail server whose messages move through a pipeline of small stages.
 #[derive(Parser)]
 #[command(name = "pepsi", version)]

@@ -15,6 +15,7 @@ mod migrations;
 mod node;
 mod once;
 mod queue;
+mod retention;
 mod sql;
 mod wait;
 

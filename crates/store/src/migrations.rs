@@ -25,7 +25,17 @@ macro_rules! migration {
 }
 
 /// The schema's version is the number of steps applied.
-const MIGRATIONS: &[Migration] = &[migration!("0001_queue", per_engine)];
+const MIGRATIONS: &[Migration] = &[
+    // In the order of their numbers.
+    migration!("0001_queue", per_engine),
+];
+
+/// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
+/// its primary key.
+pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
+    // One to a line.
+    ("once", "name"),
+];
 
 pub(crate) const CREATE_VERSION_TABLE: &str =
     "CREATE TABLE IF NOT EXISTS schema_version (version BIGINT NOT NULL)";

@@ -32,25 +32,4 @@ impl Store {
             result => result.map(|_| true),
         }
     }
-
-    pub async fn prune_once(&self) -> Result<()> {
-        self.delete_in_slices("once", "name", "expires_at < $1", self.now()).await
-    }
-
-    /// Deletes the rows of `table` that meet `condition`, in which `$1` is `cutoff`, in commits
-    /// small enough not to delay mail. `key` is a column that identifies a row.
-    pub async fn delete_in_slices(
-        &self,
-        table: &'static str,
-        key: &'static str,
-        condition: &'static str,
-        cutoff: Timestamp,
-    ) -> Result<()> {
-        let delete = format!(
-            "DELETE FROM {table} WHERE ({condition})
-             AND ({key}) IN (SELECT {key} FROM {table} WHERE {condition} LIMIT 1000) RETURNING 1"
-        );
-        while !self.execute(sql!(delete.clone(), cutoff)).await?.is_empty() {}
-        Ok(())
-    }
 }

@@ -35,7 +35,7 @@ async fn round(runner: &Arc<Runner>, pipeline: &Pipeline, now: Timestamp) -> Res
     if store.take_turn("prune", later(now, PRUNE_PERIOD)).await? {
         store.prune_history(earlier(now, pipeline.options.history_retention)).await?;
         store.prune_wait_keys(earlier(now, WAIT_KEY_RETENTION)).await?;
-        store.prune_once().await?;
+        store.prune_expired().await?;
     }
     Ok(())
 }

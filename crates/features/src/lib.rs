@@ -1,0 +1,5 @@
+//! One module for each subject that keeps data or serves several callers: its rules and its SQL.
+//!
+//! Stages, services and commands all call these. Functions that read take a [`pepsi_store::Store`];
+//! functions that write add to a [`pepsi_store::Transaction`], so that a stage can put them in its
+//! outcome.

@@ -1,0 +1,32 @@
+//! Deletes what has outlived its use, so that no table grows without bound.
+
+use jiff::Timestamp;
+
+use crate::migrations::EXPIRING_TABLES;
+use crate::{Result, Store, sql};
+
+impl Store {
+    pub async fn prune_expired(&self) -> Result<()> {
+        for (table, key) in EXPIRING_TABLES {
+            self.delete_in_slices(table, key, "expires_at < $1", self.now()).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the rows of `table` that meet `condition`, in which `$1` is `cutoff`, in commits
+    /// small enough not to delay mail. `key` is a column that identifies a row.
+    pub(crate) async fn delete_in_slices(
+        &self,
+        table: &'static str,
+        key: &'static str,
+        condition: &'static str,
+        cutoff: Timestamp,
+    ) -> Result<()> {
+        let delete = format!(
+            "DELETE FROM {table} WHERE ({condition})
+             AND ({key}) IN (SELECT {key} FROM {table} WHERE {condition} LIMIT 1000) RETURNING 1"
+        );
+        while !self.execute(sql!(delete.clone(), cutoff)).await?.is_empty() {}
+        Ok(())
+    }
+}
