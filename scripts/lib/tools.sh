@@ -7,7 +7,9 @@
 # PEPSI_TOOLS to choose the folder; delete it to fetch everything afresh.
 
 debian_packages=(
+    ldnsutils # signs the zones of nsd
     libio-socket-ssl-perl # TLS for swaks
+    nsd
     postfix
     postgresql
     shellcheck

@@ -18,6 +18,7 @@
 mod client;
 mod config;
 mod database;
+mod dns;
 mod fake_mx;
 mod mail;
 mod port;
@@ -26,11 +27,13 @@ mod server;
 mod tls;
 mod vectors;
 mod wait;
+mod web;
 mod wire;
 
 pub use client::{Client, Reply, STRANGER};
 pub use database::Engine;
 pub(crate) use database::on_both_engines;
+pub use dns::{Dns, DnsBuilder, empty_dns};
 pub use fake_mx::{Action, Delivery, FakeMx, FakeMxBuilder};
 pub use mail::{Mail, Maildir, crlf};
 pub use port::ReservedPort;
@@ -39,5 +42,6 @@ pub use server::{Row, TestServer, TestServerBuilder};
 pub use tls::{Identity, TestCa};
 pub use vectors::{files_in, vectors};
 pub use wait::{wait_for, wait_until};
+pub use web::{Answer, Request, Web};
 
 pub type TestResult<T = ()> = anyhow::Result<T>;

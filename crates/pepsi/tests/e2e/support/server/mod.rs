@@ -19,7 +19,7 @@ use tempfile::TempDir;
 pub use self::commands::Row;
 use super::config::Config;
 use super::database::Database;
-use super::{Engine, Maildir, ReservedPort, TestCa, TestResult};
+use super::{Engine, Maildir, ReservedPort, TestCa, TestResult, empty_dns};
 
 const DEFAULTS: &str = "
     [pepsi]
@@ -112,6 +112,7 @@ impl TestServerBuilder {
         }
 
         server.config.merge(DEFAULTS)?;
+        server.config.set("pepsi-dns", "SERVERS", &empty_dns().to_string());
         if let Some(url) = server.database_url() {
             server.config.set("pepsi", "DATABASE", &url);
         }
