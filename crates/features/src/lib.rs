@@ -3,3 +3,6 @@
 //! Stages, services and commands all call these. Functions that read take a [`pepsi_store::Store`];
 //! functions that write add to a [`pepsi_store::Transaction`], so that a stage can put them in its
 //! outcome.
+
+pub mod day;
+pub mod tls_session;

@@ -10,6 +10,7 @@ use pepsi_config::{
 };
 use pepsi_mail::Address;
 use pepsi_net::dns::{self, Resolver};
+use pepsi_net::http;
 use pepsi_store::{Message, Store};
 
 use crate::check::{self, Vertex};
@@ -17,12 +18,14 @@ use crate::stage::AnyStage;
 use crate::{Defer, DispatchOptions, NextStage, Program, Setup, Site};
 
 const DNS_SECTION: &str = "pepsi-dns";
+const HTTP_SECTION: &str = "pepsi-http";
 
 /// One reading of the configuration. It never changes; a reload makes another.
 pub struct Pipeline {
     pub site: Arc<Site>,
     pub options: DispatchOptions,
     pub dns: Resolver,
+    pub http: http::Client,
     /// Faults that `config check` reports, but that need not keep mail from flowing.
     pub warnings: Problems,
     stages: BTreeMap<StageName, ConfiguredStage>,
@@ -63,12 +66,17 @@ options! {
 impl Pipeline {
     /// The sections that [`Pipeline::read`] reads.
     pub const SECTIONS: &[&str] =
-        &[Site::SECTION, DispatchOptions::SECTION, DNS_SECTION, "stage-NAME"];
+        &[Site::SECTION, DispatchOptions::SECTION, DNS_SECTION, HTTP_SECTION, "stage-NAME"];
 
     /// The options of each of [`Pipeline::SECTIONS`].
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
-        let docs =
-            [Site::docs(), DispatchOptions::docs(), dns::Options::docs(), CommonOptions::docs()];
+        let docs = [
+            Site::docs(),
+            DispatchOptions::docs(),
+            dns::Options::docs(),
+            http::Options::docs(),
+            CommonOptions::docs(),
+        ];
         Self::SECTIONS.iter().copied().zip(docs).collect()
     }
 
@@ -78,6 +86,8 @@ impl Pipeline {
         let options = problems.absorb(DispatchOptions::from_file(file));
         let dns = problems.absorb(read_resolver(&file.section(DNS_SECTION)));
         let (Some(site), Some(dns)) = (site, dns) else { return Err(problems) };
+        let http = problems.absorb(read_http_client(&file.section(HTTP_SECTION), &site, &dns));
+        let Some(http) = http else { return Err(problems) };
 
         let mut stages = BTreeMap::new();
         let mut vertices = Vec::new();
@@ -85,7 +95,7 @@ impl Pipeline {
             let name = StageName::from_text(name).map_err(|reason| section.problem(reason));
             let Some(name) = problems.absorb(name) else { continue };
             let mut vertex = Vertex::new(name.clone(), section);
-            let stage = problems.absorb(read_stage(&mut vertex, programs, &site, &dns));
+            let stage = problems.absorb(read_stage(&mut vertex, programs, &site, &dns, &http));
             stages.extend(stage.map(|stage| (name, stage)));
             vertices.push(vertex);
         }
@@ -98,7 +108,7 @@ impl Pipeline {
         problems.absorb(check::edges(file, &vertices, &site));
         match options {
             Some(options) if problems.is_empty() => {
-                Ok(Self { site, options, dns, warnings, stages })
+                Ok(Self { site, options, dns, http, warnings, stages })
             }
             _ => {
                 problems.absorb(warnings.or(()));
@@ -146,12 +156,22 @@ fn read_resolver(section: &Section) -> Result<Resolver, Problems> {
     Ok(Resolver::new(&section.read()?).map_err(|invalid| section.locate(invalid))?)
 }
 
+fn read_http_client(
+    section: &Section,
+    site: &Site,
+    dns: &Resolver,
+) -> Result<http::Client, Problems> {
+    let client = http::Client::new(&section.read()?, dns, site.allow_private_targets);
+    Ok(client.map_err(|invalid| section.locate(invalid))?)
+}
+
 /// Makes the stage of a vertex, and fills in as many of the vertex's edges as can be read.
 fn read_stage(
     vertex: &mut Vertex<'_>,
     programs: &[Program],
     site: &Arc<Site>,
     dns: &Resolver,
+    http: &http::Client,
 ) -> Result<ConfiguredStage, Problems> {
     let section = vertex.section;
     let mut reader = Reader::new(section);
@@ -165,7 +185,7 @@ fn read_stage(
     let exits = Exits { next: common.next_stage, bounce: common.bounce_stage };
     let name = vertex.name.clone();
     let (next_stage, bounce_stage) = (exits.next.as_ref(), exits.bounce.as_ref());
-    let setup = Setup { name: &name, site, dns, next_stage, bounce_stage };
+    let setup = Setup { name: &name, site, dns, http, next_stage, bounce_stage };
     let edges: &mut Vec<StageReference> = &mut vertex.edges;
     match problems.absorb((program.build)(reader, section, &setup, edges)) {
         Some(code) => problems.or(ConfiguredStage {

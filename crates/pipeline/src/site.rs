@@ -26,6 +26,9 @@ options! {
         pub outbound_stage: StageName = "init",
         /// Who gets the daily summary. Without it, `postmaster` at the first of `DOMAINS`.
         postmaster: Option<Address>,
+        /// Whether a URL that a stranger's mail or DNS chose may lead to an address that is not
+        /// public, such as one on your own network.
+        pub allow_private_targets: bool = "no",
         /// For tests: a file that holds a number of seconds to add to the time of day.
         clock_file: Option<PathBuf>,
     }

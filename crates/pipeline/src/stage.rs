@@ -10,6 +10,7 @@ use pepsi_config::{
 };
 use pepsi_mail::Address;
 use pepsi_net::dns::Resolver;
+use pepsi_net::http;
 use pepsi_store::{Message, QueueId, Store};
 use tokio::time::Instant;
 
@@ -82,6 +83,7 @@ pub struct Setup<'a> {
     pub name: &'a StageName,
     pub site: &'a Arc<Site>,
     pub dns: &'a Resolver,
+    pub http: &'a http::Client,
     pub next_stage: Option<&'a StageName>,
     pub bounce_stage: Option<&'a StageName>,
 }

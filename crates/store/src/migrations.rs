@@ -28,6 +28,7 @@ macro_rules! migration {
 const MIGRATIONS: &[Migration] = &[
     // In the order of their numbers.
     migration!("0001_queue", per_engine),
+    migration!("0002_reports"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -35,6 +36,8 @@ const MIGRATIONS: &[Migration] = &[
 pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     // One to a line.
     ("once", "name"),
+    ("report_job", "kind, day, domain"),
+    ("tls_session", "day, domain, digest"),
 ];
 
 pub(crate) const CREATE_VERSION_TABLE: &str =

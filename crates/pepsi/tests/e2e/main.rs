@@ -8,6 +8,7 @@ pub mod support;
 mod config;
 mod dispatcher;
 mod durability;
+mod http;
 mod ingress;
 mod lifecycle;
 mod queue;
