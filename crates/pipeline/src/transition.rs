@@ -149,7 +149,8 @@ impl Progress {
             };
             let (stage, lane) = (old.stage.clone(), String::new());
             let mut row = Row { id, version, message, stage, lane, wait_key: None, ..*old };
-            let inherits_body = next.body.is_none();
+            let inherits_body =
+                next.body.as_ref().is_none_or(|body| body.is_stored_as(&old.message.body));
             apply(next, &mut row, exits, log);
             successors.push(Successor { row, events, inherits_body });
         }

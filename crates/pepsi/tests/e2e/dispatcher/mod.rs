@@ -23,6 +23,7 @@ on_both_engines!(
     a_wait_ends_at_its_timeout,
     clones_share_a_body_until_the_last_is_gone,
     a_replaced_body_takes_the_place_of_the_old,
+    a_body_that_replaces_itself_is_kept,
     rows_beyond_max_running_wait_in_the_database,
     the_history_is_pruned_except_for_queued_rows,
 );
@@ -153,6 +154,14 @@ fn a_replaced_body_takes_the_place_of_the_old(engine: Engine) -> TestResult {
     let bodies =
         "SELECT COUNT(DISTINCT body_id), (SELECT COUNT(*) FROM loose_body) FROM body_chunk";
     assert_eq!(rig.server.sql(bodies)?, ["1|0"]);
+    Ok(())
+}
+
+fn a_body_that_replaces_itself_is_kept(engine: Engine) -> TestResult {
+    let rig = Rig::start(engine, "keep", "")?;
+    rig.send(&["same"], BO)?;
+    let row = rig.server.wait_for_row(|row| row.status == "paused")?;
+    assert_eq!(rig.server.run(&["queue", "cat", &row.id])?, "Subject: same\r\n\r\nHi.\r\n");
     Ok(())
 }
 

@@ -79,6 +79,7 @@ choice! {
         Wait = "wait",
         Split = "split",
         Grow = "grow",
+        Keep = "keep",
         Loop = "loop",
     }
 }
@@ -130,6 +131,7 @@ impl Stage for Actor {
                     .collect()
             }
             Act::Grow => Next::advance().body(bytes::Bytes::from(large_body())).into(),
+            Act::Keep => Next::hold("as it is").body(message.body.clone()).into(),
             Act::Loop => Next::goto(context.stage).into(),
         };
         Ok(outcome.write(writes))
