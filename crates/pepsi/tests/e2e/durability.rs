@@ -18,6 +18,7 @@ on_both_engines!(
     twenty_kills_under_load_lose_no_acknowledged_message,
     a_row_caught_in_two_crashes_runs_alone_and_is_delivered,
     only_the_crash_of_its_own_process_fails_a_row,
+    an_isolated_row_whose_stage_is_gone_waits,
     a_frozen_nodes_rows_are_taken_when_its_lease_ends,
 );
 
@@ -112,6 +113,18 @@ fn only_the_crash_of_its_own_process_fails_a_row(engine: Engine) -> TestResult {
     server.send("ada@example.org", &["bo@far.test"], HELLO)?;
     assert_eq!(remote.next_message()?.rcpt_to, ["bo@far.test"]);
     Ok(())
+}
+
+fn an_isolated_row_whose_stage_is_gone_waits(engine: Engine) -> TestResult {
+    let server = TestServer::builder()
+        .engine(engine)
+        .config("[stage-init]\nPROGRAM = hold\nNEXT_STAGE = end\n[stage-end]\nPROGRAM = discard")
+        .start()?;
+    server.send("ada@example.org", &["bo@far.test"], HELLO)?;
+    server.wait_for_row(|row| row.status == "paused")?;
+
+    server.sql("UPDATE workqueue SET stage = 'gone', status = 'pending', lane = '/isolated'")?;
+    server.wait_for_log("a stage that no longer exists").map(drop)
 }
 
 fn a_frozen_nodes_rows_are_taken_when_its_lease_ends(engine: Engine) -> TestResult {

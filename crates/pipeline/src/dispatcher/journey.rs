@@ -163,7 +163,9 @@ impl<'a> Journey<'a> {
             tickets.clear();
             let assign = |row: &mut Row| match runner.node {
                 // It has not yet passed the stage that it may crash.
-                None if row.id == id => (row.lane, row.crashes) = (ISOLATED_LANE.into(), 2),
+                None if row.id == id && self.pipeline.stage(&row.stage).is_some() => {
+                    (row.lane, row.crashes) = (ISOLATED_LANE.into(), 2)
+                }
                 Some(_) if tickets.len() < claims => tickets.extend(runner.try_claim(row)),
                 _ => {}
             };
