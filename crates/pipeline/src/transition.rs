@@ -6,7 +6,7 @@ use pepsi_config::StageName;
 use pepsi_mail::State;
 use pepsi_mail::state::{BounceKind, key};
 use pepsi_store::history::{Entry, Event, Kind};
-use pepsi_store::{Body, Hold, Message, Result, Row, Status, Store, Transaction};
+use pepsi_store::{Body, Hold, ISOLATED_LANE, Message, Result, Row, Status, Store, Transaction};
 
 use crate::graph::Exits;
 use crate::outcome::Step;
@@ -73,7 +73,11 @@ impl Progress {
                 true => row.message.body = inherited.clone(),
                 false => store.place_body(&mut row.message.body, false, &mut bodies).await?,
             }
-            (row.lane, row.crashes) = (pipeline.lane(&row.stage, &row.message), 0);
+            // Whatever an operator or the parent does with it, it could still crash the server.
+            (row.lane, row.crashes) = match row.id == old.id && old.lane == ISOLATED_LANE {
+                true => (old.lane.clone(), old.crashes),
+                false => (pipeline.lane(&row.stage, &row.message), 0),
+            };
             if row.status == Status::Pending {
                 assign(row);
             }

@@ -112,6 +112,11 @@ fn only_the_crash_of_its_own_process_fails_a_row(engine: Engine) -> TestResult {
     assert!(row.state["dispatch_error"].to_string().contains("it crashes the process"));
     server.send("ada@example.org", &["bo@far.test"], HELLO)?;
     assert_eq!(remote.next_message()?.rcpt_to, ["bo@far.test"]);
+
+    server.run(&["queue", "retry", &row.id])?;
+    server.wait_for_row(|it| it.id == row.id && it.status == "running")?;
+    let lane = server.sql(&format!("SELECT lane FROM workqueue WHERE id = {}", row.id))?;
+    assert_eq!(lane, ["/isolated"]);
     Ok(())
 }
 

@@ -69,7 +69,9 @@ fn is_crash(exit: ExitStatus) -> bool {
 
 /// Runs a row that the parent process has claimed, up to its next commit.
 pub async fn run_isolated(store: Store, pipeline: Pipeline, id: QueueId) -> Result<()> {
-    if let Some(row) = store.row(id).await?.filter(|row| row.status == Status::Running) {
+    if let Some(mut row) = store.row(id).await?.filter(|row| row.status == Status::Running) {
+        // Only a commit of this process shows that the row is harmless.
+        row.lane = row.stage.to_string();
         journey::run(Runner::new(store, SharedPipeline::new(pipeline), None), row, None, None)
             .await;
     }
