@@ -129,6 +129,8 @@ impl Server {
 /// The child's side of [`Isolation`].
 pub async fn run_isolated(path: &Path, id: QueueId) -> Result<()> {
     logging::start();
+    // A reload that is sent to every `pepsi` process must not look like a crash.
+    let _ignored = signal(SignalKind::hangup())?;
     let run = async {
         let (pipeline, store) = configuration::open_pipeline(path).await?;
         Ok(pepsi_pipeline::run_isolated(store, pipeline, id).await?)

@@ -95,7 +95,8 @@ fn crash_twice(engine: Engine, remote: &FakeMx) -> TestResult<(TestServer, Pid)>
 
 fn a_row_caught_in_two_crashes_runs_alone_and_is_delivered(engine: Engine) -> TestResult {
     let remote = FakeMx::start()?;
-    let (server, _) = crash_twice(engine, &remote)?;
+    let (server, child) = crash_twice(engine, &remote)?;
+    kill(child, Signal::SIGHUP)?;
     remote.behave();
     server.wait_for_empty_queue()?;
     let trace = server.run(&["trace", "stuck@far.test"])?;
