@@ -132,6 +132,8 @@ fn an_operators_hold_survives_timeouts_and_bulk_retries(engine: Engine) -> TestR
     server.wait_for_queue(|rows| rows.iter().all(|row| row.status == "paused"))?;
     server.run(&["queue", "hold", &held])?;
     remote.behave();
+    let listed = |status| server.run_json(&["queue", "list", "--json", "--status", status]);
+    assert_eq!((listed("held,failed")?.len(), listed("paused")?.len()), (1, 2));
 
     assert_eq!(server.run(&["queue", "retry", "--all"])?, "retry: 1 message\n");
     assert_eq!(remote.next_message()?.rcpt_to, ["free@far.test"]);

@@ -7,6 +7,8 @@ use pepsi_config::{StageName, Value};
 use pepsi_mail::{Address, Domain};
 use pepsi_store::{Filter, QueueId, Row, Status, Store, earlier};
 
+use super::show::HELD;
+
 /// Rows are read, and changed, this many at a time.
 const PAGE: usize = 200;
 
@@ -20,9 +22,9 @@ pub struct Selection {
     /// Only messages at this stage
     #[arg(long, value_parser = StageName::from_text)]
     stage: Option<StageName>,
-    /// Only messages that are pending, running, paused, failed or timeout
-    #[arg(long, value_parser = Status::from_text, value_delimiter = ',')]
-    status: Vec<Status>,
+    /// Only messages that are pending, running, paused, held, failed or timeout
+    #[arg(long, value_parser = Standing::parse, value_delimiter = ',')]
+    status: Vec<Standing>,
     /// Only held messages
     #[arg(long)]
     held: bool,
@@ -35,6 +37,13 @@ pub struct Selection {
     /// Only messages that arrived longer ago than this, such as 4h
     #[arg(long, value_name = "AGE", value_parser = Duration::from_text)]
     older_than: Option<Duration>,
+}
+
+/// A word of the STATUS column, which calls some paused rows `held`.
+#[derive(Clone, PartialEq)]
+struct Standing {
+    status: Status,
+    only_held: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -58,7 +67,7 @@ impl Selection {
     ) -> Result<()> {
         let filter = Filter {
             stage: self.stage.clone(),
-            statuses: self.status.clone(),
+            statuses: self.status.iter().map(|standing| standing.status).collect(),
             arrived_before: self.older_than.map(|age| earlier(store.now(), age)),
         };
         if !self.ids.is_empty() {
@@ -84,6 +93,7 @@ impl Selection {
     fn matches(&self, row: &Row) -> bool {
         let envelope = &row.message.envelope;
         (!self.held || row.is_held())
+            && (self.status.is_empty() || self.status.iter().any(|standing| standing.fits(row)))
             && self.from.as_ref().is_none_or(|party| party.is(envelope.sender.as_ref()))
             && self
                 .to
@@ -95,6 +105,18 @@ impl Selection {
 pub async fn find(store: &Store, id: QueueId) -> Result<Row> {
     let row = store.row(id).await?;
     row.with_context(|| format!("message {id} is not in the queue; try `pepsi trace {id}`"))
+}
+
+impl Standing {
+    fn parse(text: &str) -> Result<Self, String> {
+        let only_held = text.eq_ignore_ascii_case(HELD);
+        let status = if only_held { Ok(Status::Paused) } else { Status::from_text(text) };
+        Ok(Self { status: status.map_err(|error| format!("{error}, {HELD}"))?, only_held })
+    }
+
+    fn fits(&self, row: &Row) -> bool {
+        row.status == self.status && (!self.only_held || row.is_held())
+    }
 }
 
 impl Party {

@@ -97,7 +97,7 @@ pub async fn stats(store: &Store, as_json: bool) -> Result<()> {
     }
 }
 
-const HELD: &str = "held";
+pub const HELD: &str = "held";
 
 /// The status as a person would say it: paused without a timeout is held.
 pub fn status(row: &Row) -> &'static str {
