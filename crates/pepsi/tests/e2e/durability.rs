@@ -1,6 +1,8 @@
 //! RFC 5321 §6.1: after our 250, the message is our responsibility, whatever then happens to us.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -9,7 +11,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::support::{
-    Action, Client, Engine, FakeMx, TestResult, TestServer, on_both_engines, wait_until,
+    Action, Client, Engine, FakeMx, Row, TestResult, TestServer, on_both_engines, output_of,
+    program, skip, wait_until,
 };
 
 const HELLO: &str = "Subject: hello\n\nHi.\n";
@@ -201,4 +204,51 @@ fn a_row_that_is_ours_but_not_running_is_reconciled() -> TestResult {
     server.sql("UPDATE workqueue SET status = 'running', owner = (SELECT id FROM node)")?;
     assert_eq!(remote.next_message()?.rcpt_to, ["bo@far.test"]);
     Ok(())
+}
+
+/// A small file system, which only root can mount.
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn mount(&self, options: &str) -> TestResult {
+        output_of(program("mount")?.args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(&self.0))
+            .map(drop)
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).output();
+    }
+}
+
+#[test]
+fn a_full_disk_defers_new_mail_and_loses_none() -> TestResult {
+    let config = "[pepsi-ingress]\nDISK_RESERVE = 0\n[stage-init]\nPROGRAM = hold";
+    let mut server = TestServer::builder().config(config).build()?;
+    let disk = SmallDisk(server.path("data"));
+    std::fs::create_dir(&disk.0)?;
+    if let Err(error) = disk.mount("size=1m") {
+        return skip(&format!("no file system can be mounted: {error}"));
+    }
+    server.start()?;
+
+    let mut client = server.connect()?.hello()?;
+    let mut accepted = 0;
+    let refusal = loop {
+        match client.send("ada@example.org", &["bo@far.test"], HELLO) {
+            Ok(_) => accepted += 1,
+            Err(error) => break format!("{error:#}"),
+        }
+    };
+    assert!(
+        accepted > 0 && (refusal.contains("451 4.3.0") || refusal.contains("452 4.3.1")),
+        "{refusal}"
+    );
+
+    disk.mount("remount,size=16m")?;
+    server.send("ada@example.org", &["bo@far.test"], HELLO)?;
+    let all_held =
+        |rows: &[Row]| rows.len() == accepted + 1 && rows.iter().all(|row| row.status == "paused");
+    server.wait_for_queue(all_held).map(drop)
 }

@@ -40,7 +40,7 @@ pub use port::ReservedPort;
 pub use program::{output_of, program};
 pub use server::{Row, TestServer, TestServerBuilder};
 pub use tls::{Identity, TestCa};
-pub use vectors::{files_in, vectors};
+pub use vectors::{files_in, skip, vectors};
 pub use wait::{wait_for, wait_until};
 pub use web::{Answer, Request, Web};
 

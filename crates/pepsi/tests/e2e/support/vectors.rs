@@ -15,10 +15,14 @@ pub fn vectors(name: &str) -> TestResult<Option<PathBuf>> {
     if folder.exists() {
         return Ok(Some(folder));
     }
-    ensure!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{} is missing", folder.display());
+    skip(&format!("{} is missing", folder.display())).map(|()| None)
+}
+
+/// Says that a test is skipped for want of something, or fails it when `CI=true`.
+pub fn skip(reason: &str) -> TestResult {
+    ensure!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{reason}");
     // Unlike `eprintln!`, this shows although the test passes.
-    writeln!(io::stderr(), "skipping a test: {} is missing", folder.display())?;
-    Ok(None)
+    Ok(writeln!(io::stderr(), "skipping a test: {reason}")?)
 }
 
 /// Every file in `folder` or below it, sorted.
