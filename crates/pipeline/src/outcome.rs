@@ -86,7 +86,7 @@ impl Outcome {
     }
 
     /// Adds table writes, wake-ups and guards. If a guard fails, the outcome is dropped and the
-    /// stage runs again.
+    /// stage runs again, so one that has just delivered the message must use none.
     pub fn write(mut self, writes: Transaction) -> Self {
         self.writes.append(writes);
         self

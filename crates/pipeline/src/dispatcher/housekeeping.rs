@@ -31,11 +31,10 @@ pub(super) async fn run(runner: Arc<Runner>) {
 async fn round(runner: &Arc<Runner>, pipeline: &Pipeline, now: Timestamp) -> Result<()> {
     let store = &runner.store;
     store.sweep_bodies().await?;
-    summary::send_if_due(&Intake::with_runner(runner.clone()), now).await?;
     if store.take_turn("prune", later(now, PRUNE_PERIOD)).await? {
         store.prune_history(earlier(now, pipeline.options.history_retention)).await?;
         store.prune_wait_keys(earlier(now, WAIT_KEY_RETENTION)).await?;
         store.prune_expired().await?;
     }
-    Ok(())
+    summary::send_if_due(&Intake::with_runner(runner.clone()), now).await
 }
