@@ -142,6 +142,11 @@ impl Domain {
     }
 }
 
+/// Whether `name` is `parent` or lies below it. Both are in lower case, without a final dot.
+pub fn is_within(name: &str, parent: &str) -> bool {
+    name.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
 impl FromStr for Domain {
     type Err = AddressError;
 

@@ -9,7 +9,7 @@ pub mod state;
 mod status;
 pub mod xtext;
 
-pub use address::{Address, AddressError, Domain};
+pub use address::{Address, AddressError, Domain, is_within};
 pub use envelope::{Envelope, Notify, Recipient, Ret};
 pub use header::{Field, Header};
 pub use state::State;

@@ -66,6 +66,15 @@ impl Resolver {
         Ok(Self(Arc::new(resolver.map_err(|error| Invalid::new("SERVERS", error))?)))
     }
 
+    /// mail-auth, asking through this resolver and its cache.
+    pub fn authenticator(&self) -> mail_auth::MessageAuthenticator {
+        mail_auth::MessageAuthenticator(self.hickory().clone())
+    }
+
+    pub(crate) fn hickory(&self) -> &TokioResolver {
+        &self.0
+    }
+
     /// The IPv4 and IPv6 addresses of a host, from `/etc/hosts` or the DNS.
     pub async fn addresses(&self, host: &str) -> Result<Vec<IpAddr>, Error> {
         match self.0.lookup_ip(host).await {

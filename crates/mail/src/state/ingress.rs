@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Notify, Ret};
+use crate::{Address, Domain, Notify, Ret, is_within};
 
 /// The connection that delivered the message. Mail that Pepsi itself writes has none.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -71,12 +71,39 @@ pub struct Auth {
     pub dkim: Verdict,
     pub dmarc: Verdict,
     pub arc: Verdict,
+    /// The domain for which SPF passed: the envelope sender's, or the client's for a bounce.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spf_domain: Option<String>,
+    /// The `d=` of each DKIM signature that passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dkim_domains: Option<Vec<String>>,
     /// The `d=` of each ARC seal. To be trusted only if `arc` is `pass`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arc_sealers: Option<Vec<String>>,
     /// Members that a custom stage added, which rewriting this key must keep.
     #[serde(flatten)]
     pub other: Map<String, Value>,
+}
+
+impl Auth {
+    /// Whether SPF or DKIM shows that the envelope sender is not forged, so that it may get a bounce.
+    pub fn vouches_for_sender(&self, sender: &Address) -> bool {
+        let domain = sender.domain();
+        (self.spf == Verdict::Pass && self.spf_domain.as_deref() == Some(domain))
+            || self.signers().any(|signer| is_within(domain, signer))
+    }
+
+    /// Whether a signature passed that speaks for `from`, the domain in the `From` field. One by a
+    /// subdomain, which may be in other hands, counts only if DMARC passed too.
+    pub fn has_dkim_aligned_with(&self, from: &Domain) -> bool {
+        self.signers().any(|signer| {
+            is_within(from, signer) || (self.dmarc == Verdict::Pass && is_within(signer, from))
+        })
+    }
+
+    fn signers(&self) -> impl Iterator<Item = &String> {
+        self.dkim_domains.iter().flatten().filter(|_| self.dkim == Verdict::Pass)
+    }
 }
 
 /// The result of one check (RFC 8601 §2.7).
@@ -92,6 +119,31 @@ pub enum Verdict {
     Policy,
     Temperror,
     Permerror,
+}
+
+impl Verdict {
+    /// Lowest for `pass`, and next for `temperror`, which might yet be one.
+    pub fn weakness(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Temperror => 1,
+            Self::Fail | Self::Softfail => 2,
+            Self::Policy => 3,
+            Self::Permerror => 4,
+            Self::Neutral => 5,
+            Self::None => 6,
+        }
+    }
+
+    pub fn best(verdicts: impl IntoIterator<Item = Self>) -> Option<Self> {
+        verdicts.into_iter().min_by_key(|verdict| verdict.weakness())
+    }
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// The stored form of an [`crate::Envelope`]'s RFC 3461 parameters.
@@ -112,4 +164,33 @@ pub struct DsnRecipient {
     pub notify: Option<Vec<Notify>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orcpt: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_pass_for_a_related_domain_vouches() {
+        let sender: Address = "ada@lists.example.org".parse().unwrap();
+        let signed = |by, dmarc| json!({ "dkim": "pass", "dkim_domains": [by], "dmarc": dmarc });
+        for (auth, vouches, is_aligned) in [
+            (json!({ "spf": "pass", "spf_domain": "lists.example.org" }), true, false),
+            (
+                json!({ "spf": "pass", "spf_domain": "far.test", "dkim_domains": null }),
+                false,
+                false,
+            ),
+            (signed("example.org", "none"), true, true),
+            (signed("ample.org", "pass"), false, false),
+            (signed("a.lists.example.org", "none"), false, false),
+            (signed("a.lists.example.org", "pass"), false, true),
+        ] {
+            let auth: Auth = serde_json::from_value(auth).unwrap();
+            assert_eq!(auth.vouches_for_sender(&sender), vouches, "{auth:?}");
+            assert_eq!(auth.has_dkim_aligned_with(sender.domain()), is_aligned, "{auth:?}");
+        }
+    }
 }

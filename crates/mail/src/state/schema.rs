@@ -41,7 +41,7 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
         }
         "origin.tls" => "version cipher sni",
         "origin.listener" => "local_addr mode",
-        "auth" => "spf dkim dmarc arc arc_sealers",
+        "auth" => "spf dkim dmarc arc spf_domain dkim_domains arc_sealers",
         "dsn" => "ret envid rcpt",
         "bounce" => {
             "kind diagnostic failed_recipient remote_mta smtp_code enhanced_status phase \

@@ -1,0 +1,227 @@
+//! Verifies DKIM signatures (RFC 6376 §6, RFC 8301, RFC 8463).
+//!
+//! mail-auth parses, canonicalises and does the cryptography. The steps are apart here so that
+//! keys are fetched all at once, while the caller streams the body and chooses where to compute.
+
+mod body;
+
+use std::collections::HashMap;
+
+pub use body::{BodyHash, BodyHasher, trim_for_relaxed};
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use mail_auth::common::crypto::Algorithm;
+use mail_auth::common::parse::TxtRecordParser;
+use mail_auth::common::verify::DomainKey;
+use mail_auth::dkim::{Canonicalization, Signature};
+use pepsi_mail::state::Verdict;
+use pepsi_mail::{Domain, Field, Header, is_within};
+
+use super::Lookups;
+
+const FIELD: &str = "DKIM-Signature";
+/// Each costs a look-up and a public-key operation (RFC 6376 §6.1).
+const MAX_SIGNATURES: usize = 10;
+/// RFC 8301 §3.2.
+const MIN_KEY_BITS: usize = 1024;
+
+/// The signatures of one message.
+pub struct Verifier {
+    header: Header,
+    candidates: Vec<Candidate>,
+    /// One for each canonicalisation in use.
+    hashers: Vec<(Canonicalization, BodyHasher)>,
+}
+
+/// The key of each signature, or why it has none.
+pub struct Keys(Vec<Result<DomainKey, Flaw>>);
+
+/// The result for one signature.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Dkim {
+    pub verdict: Verdict,
+    /// Why the verdict is not `pass`.
+    pub reason: Option<&'static str>,
+    /// Unknown if the signature cannot be read.
+    pub signer: Option<Signer>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Signer {
+    pub domain: Domain,
+    pub selector: Domain,
+}
+
+struct Candidate {
+    /// Its place among the header's fields.
+    position: usize,
+    signer: Option<Signer>,
+    signature: Result<Signature, Flaw>,
+}
+
+#[derive(Clone, Copy)]
+struct Flaw(Verdict, &'static str);
+
+const MALFORMED: Flaw = Flaw(Verdict::Neutral, "malformed signature");
+
+impl Verifier {
+    /// `None` for an unsigned message. Of too many signatures, those of `author` are preferred.
+    pub fn new(header: &Header, author: Option<&Domain>, now: Timestamp) -> Option<Self> {
+        let fields = header.fields().enumerate().filter(|(_, field)| field.is(FIELD));
+        let mut candidates: Vec<_> =
+            fields.map(|(position, field)| Candidate::read(position, field, now)).collect();
+        if candidates.len() > MAX_SIGNATURES {
+            candidates.sort_by_key(|candidate| !candidate.is_related_to(author));
+            candidates.truncate(MAX_SIGNATURES);
+        }
+        let signatures = || candidates.iter().flat_map(|candidate| &candidate.signature);
+        let hashers = [Canonicalization::Simple, Canonicalization::Relaxed]
+            .into_iter()
+            .filter(|&kind| signatures().any(|signature| signature.cb == kind))
+            .map(|kind| (kind, BodyHasher::new(kind)))
+            .collect();
+        (!candidates.is_empty()).then(|| Self { header: header.clone(), candidates, hashers })
+    }
+
+    /// Borrows nothing, so it can run while the body is hashed.
+    pub fn fetch_keys(&self, lookups: &Lookups) -> impl Future<Output = Keys> + use<> {
+        let fetches = self.candidates.iter().map(|candidate| {
+            let signer = candidate.signature.as_ref().map_err(|flaw| *flaw);
+            let signer = signer.and_then(|_| candidate.signer.clone().ok_or(MALFORMED));
+            let lookups = lookups.clone();
+            async move { fetch_key(&lookups, &signer?).await }
+        });
+        let all = join_all(fetches.collect::<Vec<_>>());
+        async { Keys(all.await) }
+    }
+
+    /// Takes the next piece of the body.
+    pub fn hash(&mut self, piece: &[u8]) {
+        self.hashers.iter_mut().for_each(|(_, hasher)| hasher.write(piece));
+    }
+
+    pub fn finish(self, keys: Keys) -> Vec<Dkim> {
+        let hashes: Vec<_> =
+            self.hashers.into_iter().map(|(kind, hasher)| (kind, hasher.finish())).collect();
+        let fields: Vec<_> = self.header.fields().collect();
+        let judge = |(candidate, key): (Candidate, Result<DomainKey, Flaw>)| {
+            let result = candidate.signature.and_then(|signature| {
+                let hash = hashes.iter().find(|(kind, _)| *kind == signature.cb);
+                check_body(&signature, &hash.ok_or(MALFORMED)?.1)?;
+                check_header(&signature, &key?, &fields, candidate.position)
+            });
+            let flaw = result.err();
+            let verdict = flaw.map_or(Verdict::Pass, |flaw| flaw.0);
+            Dkim { verdict, reason: flaw.map(|flaw| flaw.1), signer: candidate.signer }
+        };
+        self.candidates.into_iter().zip(keys.0).map(judge).collect()
+    }
+}
+
+impl Candidate {
+    fn read(position: usize, field: Field, now: Timestamp) -> Self {
+        let signature = Signature::parse(field.raw_value()).ok();
+        let name = |text: &str| text.parse().ok().filter(|name: &Domain| name.literal().is_none());
+        let signer = signature.as_ref().and_then(|signature| {
+            Some(Signer { domain: name(&signature.d)?, selector: name(&signature.s)? })
+        });
+        let signature = signature.filter(|_| signer.is_some()).ok_or(MALFORMED);
+        let signature = signature.and_then(|signature| check_tags(signature, now));
+        Self { position, signer, signature }
+    }
+
+    fn is_related_to(&self, author: Option<&Domain>) -> bool {
+        self.signer.as_ref().zip(author).is_some_and(|(signer, author)| {
+            is_within(author, &signer.domain) || is_within(&signer.domain, author)
+        })
+    }
+}
+
+/// RFC 6376 §6.1.1.
+fn check_tags(signature: Signature, now: Timestamp) -> Result<Signature, Flaw> {
+    if signature.v != 1 || !is_within(identity_domain(&signature), &signature.d) {
+        Err(MALFORMED)
+    } else if !signature.h.iter().any(|name| name.eq_ignore_ascii_case("From")) {
+        Err(Flaw(Verdict::Permerror, "From is not signed"))
+    } else if signature.a == Algorithm::RsaSha1 {
+        // RFC 8301 §3.1.
+        Err(Flaw(Verdict::Policy, "rsa-sha1 is not accepted"))
+    } else if signature.x != 0 && i128::from(signature.x) < i128::from(now.as_second()) {
+        Err(Flaw(Verdict::Policy, "signature has expired"))
+    } else {
+        Ok(signature)
+    }
+}
+
+fn identity_domain(signature: &Signature) -> &str {
+    signature.i.rsplit_once('@').map_or(&signature.d, |(_, domain)| domain)
+}
+
+/// RFC 6376 §6.1.2.
+async fn fetch_key(lookups: &Lookups, signer: &Signer) -> Result<DomainKey, Flaw> {
+    let name = format!("{}._domainkey.{}", signer.selector, signer.domain);
+    let texts = lookups.texts(&name).await;
+    let texts = texts.map_err(|_| Flaw(Verdict::Temperror, "no answer from the DNS"))?;
+    let key = texts.iter().find_map(|text| DomainKey::parse(text).ok());
+    match key.ok_or(Flaw(Verdict::Permerror, "no key, or a revoked one"))? {
+        key if key.p.public_key_bits() < MIN_KEY_BITS => {
+            Err(Flaw(Verdict::Policy, "key too short"))
+        }
+        key => Ok(key),
+    }
+}
+
+fn check_body(signature: &Signature, hash: &BodyHash) -> Result<(), Flaw> {
+    if signature.l != 0 && signature.l < hash.length {
+        // RFC 6376 §8.2: anyone could have added the rest.
+        Err(Flaw(Verdict::Policy, "only part of the body is signed"))
+    } else if signature.bh != hash.digest {
+        Err(Flaw(Verdict::Fail, "body has been altered"))
+    } else {
+        Ok(())
+    }
+}
+
+/// RFC 6376 §6.1.3. `position` is that of the signature's own field.
+fn check_header(
+    signature: &Signature,
+    key: &DomainKey,
+    fields: &[Field],
+    position: usize,
+) -> Result<(), Flaw> {
+    // mail-auth's bit for `t=s`, which it does not export.
+    const NO_SUBDOMAINS: u64 = 0x20;
+    if key.has_flag(NO_SUBDOMAINS) && identity_domain(signature) != signature.d {
+        return Err(Flaw(Verdict::Permerror, "key is not for subdomains"));
+    }
+    // §5.4.2: each mention of a name takes the lowest field of that name that is left.
+    let mut by_name: HashMap<String, Vec<Field>> = HashMap::new();
+    for (_, field) in fields.iter().enumerate().filter(|(other, _)| *other != position) {
+        by_name.entry(field.name().to_ascii_lowercase()).or_default().push(*field);
+    }
+    let signed = signature.h.iter().filter_map(|name| {
+        let field = by_name.get_mut(&name.to_ascii_lowercase())?.pop()?;
+        Some((written_name(&field), field.raw_value()))
+    });
+    let own = &fields[position];
+    let own_value = without_signature(own.raw_value());
+    let mut input = signed.chain([(written_name(own), &own_value[..])]);
+    let verified = key.p.verify(&mut input, &signature.b, signature.ch, signature.a);
+    verified.map_err(|_| Flaw(Verdict::Fail, "signature does not match"))
+}
+
+/// All that precedes the colon.
+fn written_name<'a>(field: &Field<'a>) -> &'a [u8] {
+    let name = &field.raw()[..field.raw().len() - field.raw_value().len()];
+    name.strip_suffix(b":").unwrap_or(name)
+}
+
+/// The field's value as it was signed: `b=` empty, and no final line ending (RFC 6376 §3.7).
+fn without_signature(value: &[u8]) -> Vec<u8> {
+    let tags = value.strip_suffix(b"\r\n").unwrap_or(value).split(|&byte| byte == b';');
+    let tags = tags.map(|tag| match tag.iter().position(|&byte| byte == b'=') {
+        Some(equals) if tag[..equals].trim_ascii() == b"b" => &tag[..=equals],
+        _ => tag,
+    });
+    tags.collect::<Vec<_>>().join(&b';')
+}
