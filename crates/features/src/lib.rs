@@ -5,4 +5,5 @@
 //! outcome.
 
 pub mod day;
+pub mod report_job;
 pub mod tls_session;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig, ResolverOpts};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::proto::rr::{RData, Record};
 use hickory_resolver::system_conf::read_system_conf;
 use pepsi_config::{Invalid, options, value};
 
@@ -81,6 +82,19 @@ impl Resolver {
             Ok(found) => Ok(found.iter().collect()),
             Err(error) if error.is_nx_domain() => Err(Error::NoSuchName),
             Err(error) if error.is_no_records_found() => Err(Error::NoRecords),
+            Err(error) => Err(Error::Temporary(error.to_string())),
+        }
+    }
+
+    /// The TXT records at an absolute name, each with its strings joined. They are not validated.
+    pub async fn texts(&self, name: &str) -> Result<Vec<String>, Error> {
+        let text = |record: &Record| match &record.data {
+            RData::TXT(txt) => Some(String::from_utf8_lossy(&txt.txt_data.concat()).into_owned()),
+            _ => None,
+        };
+        match self.0.txt_lookup(format!("{name}.")).await {
+            Ok(found) => Ok(found.answers().iter().filter_map(text).collect()),
+            Err(error) if error.is_no_records_found() => Ok(Vec::new()),
             Err(error) => Err(Error::Temporary(error.to_string())),
         }
     }

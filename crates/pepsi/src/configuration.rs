@@ -5,34 +5,46 @@ use std::path::Path;
 use anyhow::Result;
 use pepsi_config::{ConfigFile, OptionDoc, Problems};
 use pepsi_pipeline::{DispatchOptions, Pipeline, Site};
-use pepsi_services::ingress;
+use pepsi_services::{ingress, reports};
 use pepsi_store::Store;
 
 pub const DEFAULT_PATH: &str = "/etc/pepsi/pepsi.conf";
 
 pub struct Configuration {
     pub pipeline: Pipeline,
+    pub services: ServiceConfigs,
+}
+
+pub struct ServiceConfigs {
     pub ingress: ingress::Config,
+    pub reports: reports::Config,
 }
 
 impl Configuration {
     pub fn read(path: &Path) -> Result<Self, Problems> {
         let file = ConfigFile::read(path)?;
         let mut problems = Problems::default();
-        problems.absorb(file.check_sections(&[Pipeline::SECTIONS, ingress::SECTIONS].concat()));
+        let sections = [Pipeline::SECTIONS, ingress::SECTIONS, reports::SECTIONS];
+        problems.absorb(file.check_sections(&sections.concat()));
         let pipeline = problems.absorb(Pipeline::read(&file, pepsi_stages::PROGRAMS));
         // The pipeline has reported any fault in `[pepsi]`.
         let site = file.section(Site::SECTION).read::<Site>().ok();
         let ingress = site.and_then(|site| problems.absorb(ingress::Config::read(&file, &site)));
-        match pipeline.zip(ingress) {
-            Some((pipeline, ingress)) => problems.or(Self { pipeline, ingress }),
+        let reports = problems.absorb(reports::Config::read(&file));
+        let whole = || {
+            let services = ServiceConfigs { ingress: ingress?, reports: reports? };
+            Some(Self { pipeline: pipeline?, services })
+        };
+        match whole() {
+            Some(configuration) => problems.or(configuration),
             None => Err(problems),
         }
     }
 
     /// Every section with its options.
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
-        let mut docs = [Pipeline::docs(), ingress::Config::docs()].concat();
+        let mut docs =
+            [Pipeline::docs(), ingress::Config::docs(), reports::Config::sections()].concat();
         docs.sort_by_key(|(section, _)| *section);
         docs
     }

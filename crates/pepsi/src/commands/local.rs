@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use pepsi_config::ConfigFile;
 
-use super::serve::{Server, Service};
+use super::serve::Server;
+use super::services::Service;
 use crate::say;
 
 const TEMPLATE: &str = include_str!("local.conf");

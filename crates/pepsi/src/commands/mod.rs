@@ -5,6 +5,8 @@ mod local;
 mod queue;
 mod reference;
 mod serve;
+mod services;
+mod tlsrpt;
 mod trace;
 
 use std::path::PathBuf;
@@ -12,7 +14,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use pepsi_store::QueueId;
-use serve::Service;
+use services::Service;
 
 use crate::configuration::DEFAULT_PATH;
 
@@ -28,6 +30,11 @@ pub enum Command {
     Ingress,
     /// Only run the queue through the pipeline
     Dispatch,
+    /// Only send the daily reports, or show them
+    Tlsrpt {
+        #[command(subcommand)]
+        command: Option<tlsrpt::Command>,
+    },
     /// Check the configuration, or print its reference
     #[command(subcommand)]
     Config(config::Command),
@@ -55,6 +62,8 @@ impl Command {
             Self::Serve { local: None } => serve::run(path, Service::ALL).await,
             Self::Ingress => serve::run(path, &[Service::Ingress]).await,
             Self::Dispatch => serve::run(path, &[Service::Dispatch]).await,
+            Self::Tlsrpt { command: None } => serve::run(path, &[Service::Reports]).await,
+            Self::Tlsrpt { command: Some(command) } => command.run(path).await,
             Self::Config(command) => command.run(path),
             Self::Queue(command) => command.run(path).await,
             Self::Trace(arguments) => arguments.run(path).await,

@@ -4,24 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use pepsi_pipeline::{Dispatcher, Intake, Isolation, Pipeline, SharedPipeline};
-use pepsi_services::ingress::Ingress;
+use pepsi_pipeline::{Isolation, Pipeline, SharedPipeline};
 use pepsi_store::{QueueId, Store};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::services::{Common, Running, Service};
 use crate::configuration::{self, Configuration};
 use crate::logging;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Service {
-    Ingress,
-    Dispatch,
-}
-
-impl Service {
-    pub const ALL: &[Self] = &[Self::Ingress, Self::Dispatch];
-}
 
 pub async fn run(path: &Path, services: &[Service]) -> Result<()> {
     Server::start(path, services).await?.run().await;
@@ -32,8 +22,7 @@ pub struct Server {
     path: PathBuf,
     store: Store,
     pipeline: SharedPipeline,
-    dispatcher: Option<Dispatcher>,
-    ingress: Option<Ingress>,
+    services: Running,
     signals: Signals,
 }
 
@@ -44,7 +33,7 @@ struct Signals {
 }
 
 impl Server {
-    pub async fn start(path: &Path, services: &[Service]) -> Result<Self> {
+    pub async fn start(path: &Path, wanted: &[Service]) -> Result<Self> {
         logging::start();
         let signals = Signals {
             hang_up: signal(SignalKind::hangup())?,
@@ -52,30 +41,20 @@ impl Server {
             terminate: signal(SignalKind::terminate())?,
         };
         raise_file_limit();
-        let Configuration { pipeline, ingress } = Configuration::read(path)?;
+        let Configuration { pipeline, services: configs } = Configuration::read(path)?;
         log_warnings(&pipeline);
         let store = Store::open(pipeline.site.store_settings(&pipeline.options)).await?;
         let pipeline = SharedPipeline::new(pipeline);
         let path = std::path::absolute(path)?;
-        let mut server = Self { path, store, pipeline, dispatcher: None, ingress: None, signals };
-
-        let mut intake = Intake::new(server.store.clone(), server.pipeline.clone());
-        if services.contains(&Service::Dispatch) {
-            let (store, pipeline) = (server.store.clone(), server.pipeline.clone());
-            let dispatcher = Dispatcher::start(store, pipeline, server.isolation()?).await?;
-            intake = server.dispatcher.insert(dispatcher).intake();
-        }
-        if services.contains(&Service::Ingress) {
-            match Ingress::start(ingress, intake).await {
-                Ok(ingress) => server.ingress = Some(ingress),
-                Err(error) => {
-                    server.stop().await;
-                    return Err(error.into());
-                }
-            }
+        let isolation = isolation(&path)?;
+        let common = Common { store: store.clone(), pipeline: pipeline.clone(), isolation };
+        let mut services = Running::default();
+        if let Err(error) = services.start(wanted, configs, common).await {
+            services.stop().await;
+            return Err(error);
         }
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "pepsi is ready");
-        Ok(server)
+        Ok(Self { path, store, pipeline, services, signals })
     }
 
     pub async fn run(mut self) {
@@ -93,37 +72,25 @@ impl Server {
             }
         }
         tracing::info!("stopping");
-        self.stop().await;
+        self.services.stop().await;
         tracing::info!("stopped");
     }
 
     async fn reload(&mut self) -> Result<()> {
-        let Configuration { pipeline, ingress } = Configuration::read(&self.path)?;
+        let Configuration { pipeline, services: configs } = Configuration::read(&self.path)?;
         if pipeline.site.store_settings(&pipeline.options) != *self.store.settings() {
             bail!("DATA_DIR, DATABASE, CLOCK_FILE, LEASE and BODY_MEMORY change only at a restart");
         }
-        if let Some(running) = &mut self.ingress {
-            running.reload(ingress).await?;
-        }
+        self.services.reload(configs).await?;
         log_warnings(&pipeline);
         self.pipeline.replace(pipeline);
         Ok(())
     }
+}
 
-    /// Ingress first, so that what it still accepts can still be delivered.
-    async fn stop(self) {
-        if let Some(ingress) = self.ingress {
-            ingress.stop().await;
-        }
-        if let Some(dispatcher) = self.dispatcher {
-            dispatcher.stop().await;
-        }
-    }
-
-    fn isolation(&self) -> Result<Isolation> {
-        let arguments = vec!["-c".into(), self.path.clone().into(), "run-isolated".into()];
-        Ok(Isolation { program: std::env::current_exe()?, arguments })
-    }
+fn isolation(path: &Path) -> Result<Isolation> {
+    let arguments = vec!["-c".into(), path.into(), "run-isolated".into()];
+    Ok(Isolation { program: std::env::current_exe()?, arguments })
 }
 
 /// The child's side of [`Isolation`].

@@ -1,13 +1,12 @@
 //! Starting, reloading and stopping, in one process or several.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use anyhow::Context;
 use nix::sys::signal::Signal;
 
 use crate::support::{
-    Client, Engine, FakeMx, Maildir, TestResult, TestServer, on_both_engines, wait_until,
+    Client, Engine, FakeMx, Maildir, Process, TestResult, TestServer, on_both_engines, wait_until,
 };
 
 const HELLO: &str = "Subject: hello\n\nHi.\n";
@@ -19,30 +18,6 @@ on_both_engines!(
     ingress_and_dispatcher_work_as_separate_processes,
     a_full_lane_leaves_rows_in_the_database_and_other_mail_flowing,
 );
-
-/// A process that is killed when the test ends.
-struct Process(Child);
-
-impl Process {
-    /// Starts it, and gives what it prints up to a line that contains `ready`.
-    fn start(command: &mut Command, ready: &str) -> TestResult<(Self, String)> {
-        let (reader, writer) = std::io::pipe()?;
-        let process = Self(command.stdout(writer.try_clone()?).stderr(writer).spawn()?);
-        command.stdout(Stdio::null()).stderr(Stdio::null());
-        let (mut reader, mut text) = (BufReader::new(reader), String::new());
-        while !text.contains(ready) {
-            anyhow::ensure!(reader.read_line(&mut text)? > 0, "it ended with: {text}");
-        }
-        std::thread::spawn(move || std::io::copy(&mut reader, &mut std::io::sink()));
-        Ok((process, text))
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
 
 fn a_stop_lets_a_running_delivery_finish(engine: Engine) -> TestResult {
     let remote = FakeMx::paused()?;

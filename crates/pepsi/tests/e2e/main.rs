@@ -12,6 +12,7 @@ mod http;
 mod ingress;
 mod lifecycle;
 mod queue;
+mod reports;
 mod smarthost;
 mod stages;
 mod state_merge;

@@ -37,7 +37,7 @@ pub use dns::{Dns, DnsBuilder, empty_dns};
 pub use fake_mx::{Action, Delivery, FakeMx, FakeMxBuilder};
 pub use mail::{Mail, Maildir, crlf};
 pub use port::ReservedPort;
-pub use program::{output_of, program};
+pub use program::{Process, output_of, program};
 pub use server::{Row, TestServer, TestServerBuilder};
 pub use tls::{Identity, TestCa};
 pub use vectors::{files_in, skip, vectors};

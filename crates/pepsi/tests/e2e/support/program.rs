@@ -1,7 +1,8 @@
 //! Running other programs, such as the peers that `scripts/test` puts on the `PATH`.
 
 use std::env;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, ensure};
 
@@ -22,4 +23,28 @@ pub fn output_of(command: &mut Command) -> TestResult<String> {
     let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
     Ok(stdout.into_owned())
+}
+
+/// A process that is killed when the test ends.
+pub struct Process(Child);
+
+impl Process {
+    /// Starts it, and gives what it prints up to a line that contains `ready`.
+    pub fn start(command: &mut Command, ready: &str) -> TestResult<(Self, String)> {
+        let (reader, writer) = std::io::pipe()?;
+        let process = Self(command.stdout(writer.try_clone()?).stderr(writer).spawn()?);
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let (mut reader, mut text) = (BufReader::new(reader), String::new());
+        while !text.contains(ready) {
+            ensure!(reader.read_line(&mut text)? > 0, "it ended with: {text}");
+        }
+        std::thread::spawn(move || std::io::copy(&mut reader, &mut std::io::sink()));
+        Ok((process, text))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }

@@ -1,0 +1,83 @@
+//! The services of one process, and the order in which they start, reload and stop.
+//!
+//! A new service needs a variant, a field, and a step in each of the three methods.
+
+use anyhow::Result;
+use pepsi_pipeline::{Dispatcher, Intake, Isolation, SharedPipeline};
+use pepsi_services::ingress::Ingress;
+use pepsi_services::reports::Reporter;
+use pepsi_store::Store;
+
+use crate::configuration::ServiceConfigs;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Ingress,
+    Dispatch,
+    Reports,
+}
+
+impl Service {
+    pub const ALL: &[Self] = &[Self::Ingress, Self::Dispatch, Self::Reports];
+}
+
+/// What every service of a process works with.
+pub struct Common {
+    pub store: Store,
+    pub pipeline: SharedPipeline,
+    pub isolation: Isolation,
+}
+
+#[derive(Default)]
+pub struct Running {
+    dispatcher: Option<Dispatcher>,
+    ingress: Option<Ingress>,
+    reporter: Option<Reporter>,
+}
+
+impl Running {
+    /// After an error, what has started so far is still running.
+    pub async fn start(
+        &mut self,
+        wanted: &[Service],
+        configs: ServiceConfigs,
+        Common { store, pipeline, isolation }: Common,
+    ) -> Result<()> {
+        let mut intake = Intake::new(store.clone(), pipeline.clone());
+        if wanted.contains(&Service::Dispatch) {
+            let dispatcher = Dispatcher::start(store, pipeline, isolation).await?;
+            intake = self.dispatcher.insert(dispatcher).intake();
+        }
+        if wanted.contains(&Service::Ingress) {
+            self.ingress = Some(Ingress::start(configs.ingress, intake.clone()).await?);
+        }
+        if wanted.contains(&Service::Reports) {
+            self.reporter = Some(Reporter::start(configs.reports, intake));
+        }
+        Ok(())
+    }
+
+    /// What can fail comes first, so that an error leaves the old configuration in force.
+    pub async fn reload(&mut self, configs: ServiceConfigs) -> Result<()> {
+        if let Some(ingress) = &mut self.ingress {
+            ingress.reload(configs.ingress).await?;
+        }
+        if let Some(reporter) = &self.reporter {
+            reporter.reload(configs.reports);
+        }
+        Ok(())
+    }
+
+    /// The dispatcher last, so that what the others still queue can still be delivered.
+    pub async fn stop(self) {
+        if let Some(reporter) = self.reporter {
+            reporter.stop().await;
+        }
+        if let Some(ingress) = self.ingress {
+            ingress.stop().await;
+        }
+        if let Some(dispatcher) = self.dispatcher {
+            dispatcher.stop().await;
+        }
+    }
+}
