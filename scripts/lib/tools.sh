@@ -10,8 +10,13 @@ debian_packages=(
     ldnsutils # signs the zones of nsd
     libio-socket-ssl-perl # TLS for swaks
     nsd
+    opendkim
+    openssl
     postfix
     postgresql
+    python3-authres
+    python3-dkim
+    python3-nacl
     shellcheck
     swaks
 )

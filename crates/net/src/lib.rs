@@ -1,6 +1,8 @@
 //! Everything that talks to the network on behalf of a stage or a service.
 
+pub mod arc;
 pub mod auth;
+pub mod dkim;
 pub mod dns;
 pub mod http;
 pub mod smtp;

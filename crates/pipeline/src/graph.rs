@@ -9,6 +9,7 @@ use pepsi_config::{
     StageReference, Value, did_you_mean, options,
 };
 use pepsi_mail::Address;
+use pepsi_net::dkim::Signer;
 use pepsi_net::dns::{self, Resolver};
 use pepsi_net::http;
 use pepsi_store::{Message, Store};
@@ -123,6 +124,13 @@ impl Pipeline {
 
     pub fn stages(&self) -> impl Iterator<Item = &ConfiguredStage> {
         self.stages.values()
+    }
+
+    /// The keys that the stages sign with, each once, in the order of their records' names.
+    pub fn signers(&self) -> Vec<Signer> {
+        let signers = self.stages().flat_map(|stage| stage.code.signers());
+        let by_record = signers.map(|it| ((it.record_name(), it.key.record()), it));
+        BTreeMap::from_iter(by_record).into_values().collect()
     }
 
     /// Whether any stage knows `address` as a recipient. If none does and one cannot tell, nor can we.

@@ -16,7 +16,7 @@ mod site;
 mod stage;
 mod transition;
 
-pub use compute::compute;
+pub use compute::{compute, compute_if_large};
 pub use dispatcher::{Dispatcher, Isolation, run_isolated};
 pub use graph::{ConfiguredStage, Pipeline, SharedPipeline};
 pub use intake::{Accepted, Arrival, Intake};

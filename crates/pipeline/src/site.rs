@@ -71,6 +71,11 @@ impl Site {
         self.domains.first().unwrap_or(&self.hostname)
     }
 
+    /// `DOMAINS`, or the host's own name if there are none.
+    pub fn sending_domains(&self) -> &[Domain] {
+        if self.domains.is_empty() { std::slice::from_ref(&self.hostname) } else { &self.domains }
+    }
+
     pub fn postmaster(&self) -> Address {
         self.postmaster.clone().unwrap_or_else(|| Address::postmaster(self.main_domain()))
     }

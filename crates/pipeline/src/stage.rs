@@ -9,6 +9,7 @@ use pepsi_config::{
     Invalid, OptionDoc, Options, Problems, Reader, Section, StageName, StageReference,
 };
 use pepsi_mail::Address;
+use pepsi_net::dkim::Signer;
 use pepsi_net::dns::Resolver;
 use pepsi_net::http;
 use pepsi_store::{Message, QueueId, Store};
@@ -62,6 +63,11 @@ pub trait Stage: Send + Sync + Sized + 'static {
         _store: &Store,
     ) -> impl Future<Output = Result<bool, Defer>> + Send {
         async { Ok(false) }
+    }
+
+    /// The keys that it signs with, which must be published in the DNS.
+    fn signers(&self) -> Vec<Signer> {
+        Vec::new()
     }
 
     /// Stages that it sends mail to although no option names them, such as those in a map file.
@@ -172,6 +178,7 @@ pub(crate) trait AnyStage: Send + Sync {
     fn run<'a>(&'a self, message: &'a Message, context: &'a Context<'a>) -> Running<'a, Outcome>;
     fn concurrency(&self) -> Option<usize>;
     fn destination(&self, message: &Message) -> Option<String>;
+    fn signers(&self) -> Vec<Signer>;
     fn knows<'a>(&'a self, address: &'a Address, store: &'a Store) -> Running<'a, bool>;
 }
 
@@ -188,6 +195,10 @@ impl<S: Stage> AnyStage for S {
 
     fn destination(&self, message: &Message) -> Option<String> {
         Stage::destination(self, message)
+    }
+
+    fn signers(&self) -> Vec<Signer> {
+        Stage::signers(self)
     }
 
     fn knows<'a>(&'a self, address: &'a Address, store: &'a Store) -> Running<'a, bool> {

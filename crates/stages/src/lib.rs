@@ -2,10 +2,12 @@
 //!
 //! A stage never uses another. What several need lives in a module that is not a stage.
 
+mod arc;
 mod bounce;
 mod branch;
 mod delivery;
 mod discard;
+mod dkim_sign;
 mod hold;
 mod relay_to_maildir;
 mod relay_to_smarthost;
@@ -16,8 +18,10 @@ use pepsi_pipeline::Program;
 
 /// Every value of `PROGRAM`, in alphabetical order.
 pub const PROGRAMS: &[Program] = &[
+    Program::of::<arc::Arc>(),
     Program::of::<bounce::Bounce>(),
     Program::of::<discard::Discard>(),
+    Program::of::<dkim_sign::DkimSign>(),
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
     Program::of::<relay_to_maildir::RelayToMaildir>(),

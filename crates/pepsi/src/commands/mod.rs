@@ -1,6 +1,7 @@
 //! The subcommands, one module each.
 
 mod config;
+mod dkim;
 mod local;
 mod queue;
 mod reference;
@@ -38,6 +39,9 @@ pub enum Command {
     /// Check the configuration, or print its reference
     #[command(subcommand)]
     Config(config::Command),
+    /// Make keys for DKIM and ARC, and print their DNS records
+    #[command(subcommand)]
+    Dkim(dkim::Command),
     /// See and change the messages in the queue
     #[command(subcommand)]
     Queue(queue::Command),
@@ -65,6 +69,7 @@ impl Command {
             Self::Tlsrpt { command: None } => serve::run(path, &[Service::Reports]).await,
             Self::Tlsrpt { command: Some(command) } => command.run(path).await,
             Self::Config(command) => command.run(path),
+            Self::Dkim(command) => command.run(path),
             Self::Queue(command) => command.run(path).await,
             Self::Trace(arguments) => arguments.run(path).await,
             Self::RunIsolated { id } => serve::run_isolated(path, id).await,

@@ -13,6 +13,7 @@ mod ingress;
 mod lifecycle;
 mod queue;
 mod reports;
+mod signing;
 mod smarthost;
 mod stages;
 mod state_merge;

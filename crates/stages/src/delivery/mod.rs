@@ -8,6 +8,8 @@ mod fate;
 mod hop;
 mod outgoing;
 
+pub use outgoing::declares_utf8;
+
 use std::time::Duration;
 
 pub use fate::Fate;

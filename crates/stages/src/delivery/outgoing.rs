@@ -69,7 +69,7 @@ impl<'a> Outgoing<'a> {
 }
 
 /// Pepsi's own mail, which has no `origin`, is always UTF-8.
-fn declares_utf8(message: &Message) -> bool {
+pub fn declares_utf8(message: &Message) -> bool {
     message.state.get(key::ORIGIN).is_none_or(|origin| origin.smtputf8)
 }
 

@@ -6,7 +6,7 @@ use mail_auth::dkim::{Canonicalization, canonicalize};
 
 /// `body` without the white space at its end, which relaxed canonicalisation ignores but
 /// mail-auth 0.13 does not. Hand it this for relaxed signatures, and for those only.
-pub fn trim_for_relaxed(body: &[u8]) -> &[u8] {
+fn trim_for_relaxed(body: &[u8]) -> &[u8] {
     let last = body.iter().rposition(|byte| !is_blank(byte));
     &body[..last.map_or(0, |last| last + 1)]
 }

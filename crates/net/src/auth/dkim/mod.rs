@@ -5,9 +5,7 @@
 
 mod body;
 
-use std::collections::HashMap;
-
-pub use body::{BodyHash, BodyHasher, trim_for_relaxed};
+pub use body::{BodyHash, BodyHasher};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use mail_auth::common::crypto::Algorithm;
@@ -18,6 +16,7 @@ use pepsi_mail::state::Verdict;
 use pepsi_mail::{Domain, Field, Header, is_within};
 
 use super::Lookups;
+use crate::dkim::canonical;
 
 const FIELD: &str = "DKIM-Signature";
 /// Each costs a look-up and a public-key operation (RFC 6376 §6.1).
@@ -60,7 +59,7 @@ struct Candidate {
 }
 
 #[derive(Clone, Copy)]
-struct Flaw(Verdict, &'static str);
+pub(crate) struct Flaw(pub Verdict, pub &'static str);
 
 const MALFORMED: Flaw = Flaw(Verdict::Neutral, "malformed signature");
 
@@ -158,7 +157,7 @@ fn identity_domain(signature: &Signature) -> &str {
 }
 
 /// RFC 6376 §6.1.2.
-async fn fetch_key(lookups: &Lookups, signer: &Signer) -> Result<DomainKey, Flaw> {
+pub(crate) async fn fetch_key(lookups: &Lookups, signer: &Signer) -> Result<DomainKey, Flaw> {
     let name = format!("{}._domainkey.{}", signer.selector, signer.domain);
     let texts = lookups.texts(&name).await;
     let texts = texts.map_err(|_| Flaw(Verdict::Temperror, "no answer from the DNS"))?;
@@ -194,34 +193,11 @@ fn check_header(
     if key.has_flag(NO_SUBDOMAINS) && identity_domain(signature) != signature.d {
         return Err(Flaw(Verdict::Permerror, "key is not for subdomains"));
     }
-    // §5.4.2: each mention of a name takes the lowest field of that name that is left.
-    let mut by_name: HashMap<String, Vec<Field>> = HashMap::new();
-    for (_, field) in fields.iter().enumerate().filter(|(other, _)| *other != position) {
-        by_name.entry(field.name().to_ascii_lowercase()).or_default().push(*field);
-    }
-    let signed = signature.h.iter().filter_map(|name| {
-        let field = by_name.get_mut(&name.to_ascii_lowercase())?.pop()?;
-        Some((written_name(&field), field.raw_value()))
-    });
-    let own = &fields[position];
-    let own_value = without_signature(own.raw_value());
-    let mut input = signed.chain([(written_name(own), &own_value[..])]);
+    let others = fields.iter().enumerate().filter(|(other, _)| *other != position);
+    let signed = canonical::select(others.map(|(_, field)| *field), &signature.h);
+    let (own_name, own_value) = canonical::raw(&fields[position]);
+    let own_value = canonical::without_signature(own_value);
+    let mut input = signed.into_iter().chain([(own_name, &own_value[..])]);
     let verified = key.p.verify(&mut input, &signature.b, signature.ch, signature.a);
     verified.map_err(|_| Flaw(Verdict::Fail, "signature does not match"))
-}
-
-/// All that precedes the colon.
-fn written_name<'a>(field: &Field<'a>) -> &'a [u8] {
-    let name = &field.raw()[..field.raw().len() - field.raw_value().len()];
-    name.strip_suffix(b":").unwrap_or(name)
-}
-
-/// The field's value as it was signed: `b=` empty, and no final line ending (RFC 6376 §3.7).
-fn without_signature(value: &[u8]) -> Vec<u8> {
-    let tags = value.strip_suffix(b"\r\n").unwrap_or(value).split(|&byte| byte == b';');
-    let tags = tags.map(|tag| match tag.iter().position(|&byte| byte == b'=') {
-        Some(equals) if tag[..equals].trim_ascii() == b"b" => &tag[..=equals],
-        _ => tag,
-    });
-    tags.collect::<Vec<_>>().join(&b';')
 }

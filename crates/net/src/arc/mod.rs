@@ -1,0 +1,92 @@
+//! The Authenticated Received Chain (RFC 8617): reading, validating and extending it.
+//!
+//! mail-auth supplies canonical forms and public keys. The chain itself is handled here, because
+//! that library reads tags too leniently, accepts SHA-1, and seals a failed chain against §5.1.2.
+
+mod seal;
+mod tags;
+mod validate;
+
+use std::collections::HashSet;
+
+use pepsi_mail::{Domain, Field, Header};
+
+pub use self::seal::{Sealing, Unsealed, seal};
+use self::tags::Tags;
+pub use self::validate::{Flaw, Signatures, check_content};
+
+const RESULTS: &str = "ARC-Authentication-Results";
+const SIGNATURE: &str = "ARC-Message-Signature";
+const SEAL: &str = "ARC-Seal";
+/// RFC 8617 §4.2.1.
+const MAX_SETS: usize = 50;
+
+/// Whether the message has any ARC field, well-formed or not.
+pub fn has_chain(header: &Header) -> bool {
+    header.fields().any(|field| is_arc(&field))
+}
+
+/// The domains that the seals name, earliest first and each once. Nothing is verified.
+pub fn sealers(header: &Header) -> Vec<String> {
+    let mut seen = HashSet::new();
+    (links(header, SEAL).iter())
+        .filter_map(|seal| seal.tags.get("d")?.parse::<Domain>().ok())
+        .filter(|domain| seen.insert(domain.clone()))
+        .map(|domain| domain.to_string())
+        .take(MAX_SETS)
+        .collect()
+}
+
+fn is_arc(field: &Field<'_>) -> bool {
+    [RESULTS, SIGNATURE, SEAL].iter().any(|name| field.is(name))
+}
+
+/// The ARC fields of a message, each kind in the order of its instances.
+struct Chain<'a> {
+    results: Vec<Link<'a>>,
+    signatures: Vec<Link<'a>>,
+    seals: Vec<Link<'a>>,
+}
+
+/// One ARC field.
+struct Link<'a> {
+    field: Field<'a>,
+    tags: Tags<'a>,
+    instance: Option<usize>,
+}
+
+impl<'a> Chain<'a> {
+    fn of(header: &'a Header) -> Self {
+        let [results, signatures, seals] = [RESULTS, SIGNATURE, SEAL].map(|it| links(header, it));
+        Self { results, signatures, seals }
+    }
+
+    fn kinds(&self) -> [&[Link<'a>]; 3] {
+        [&self.results, &self.signatures, &self.seals]
+    }
+
+    /// The fields of complete sets, in the order in which a seal covers them (§5.1.1).
+    fn in_sealing_order(&self) -> impl Iterator<Item = &Link<'a>> {
+        let sets = self.results.iter().zip(&self.signatures).zip(&self.seals);
+        sets.flat_map(|((results, signature), seal)| [results, signature, seal])
+    }
+}
+
+fn links<'a>(header: &'a Header, name: &str) -> Vec<Link<'a>> {
+    let mut links: Vec<_> = header.all(name).map(Link::new).collect();
+    links.sort_by_key(|link| link.instance);
+    links
+}
+
+impl<'a> Link<'a> {
+    fn new(field: Field<'a>) -> Self {
+        let mut value = field.raw_value();
+        if field.is(RESULTS) {
+            // §4.1.1: only what precedes the first semicolon is a tag.
+            value = &value[..value.iter().position(|&byte| byte == b';').unwrap_or(0)];
+        }
+        let tags = Tags::parse(value);
+        let instance = tags.get("i").and_then(tags::number);
+        Self { field, tags, instance }
+    }
+}

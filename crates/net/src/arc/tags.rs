@@ -1,0 +1,46 @@
+//! Tag lists (RFC 6376 §3.2).
+
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
+
+/// As much of a list as can be read: even a malformed seal has an instance and a domain.
+pub struct Tags<'a> {
+    values: HashMap<&'a str, &'a str>,
+    pub is_well_formed: bool,
+}
+
+impl<'a> Tags<'a> {
+    pub fn parse(list: &'a [u8]) -> Self {
+        let list = list.trim_ascii();
+        let mut tags = Self { values: HashMap::new(), is_well_formed: true };
+        for tag in list.strip_suffix(b";").unwrap_or(list).split(|&byte| byte == b';') {
+            let is_new = |(name, value)| tags.values.insert(name, value).is_none();
+            tags.is_well_formed &= name_and_value(tag).is_some_and(is_new);
+        }
+        tags
+    }
+
+    pub fn get(&self, name: &str) -> Option<&'a str> {
+        self.values.get(name).copied()
+    }
+
+    pub fn base64(&self, name: &str) -> Option<Vec<u8>> {
+        BASE64.decode(self.get(name)?.split_ascii_whitespace().collect::<String>()).ok()
+    }
+}
+
+/// Digits and nothing else.
+pub fn number<T: FromStr>(text: &str) -> Option<T> {
+    text.parse().ok().filter(|_| !text.starts_with('+'))
+}
+
+fn name_and_value(tag: &[u8]) -> Option<(&str, &str)> {
+    let (name, value) = str::from_utf8(tag).ok()?.split_once('=')?;
+    let name = name.trim_ascii();
+    let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    is_name.then_some((name, value.trim_ascii()))
+}
