@@ -14,6 +14,7 @@ class Load:
     size: int = 4 * KIB
     connections: int = 20
     connection_per_message: bool = False
+    signed: bool = False
     # Pepsi only: Postfix has no counterpart, and relays as usual.
     advancing_stages: int = 0
 
@@ -21,6 +22,7 @@ class Load:
 LOADS = {
     "relay": Load("4 KiB, 20 connections", 10_000),
     "stages": Load("the same through 8 stages that only advance", 10_000, advancing_stages=8),
+    "dkim": Load("4 KiB, 20 connections, signed with RSA-2048", 5_000, signed=True),
     "reconnect": Load("a new connection per message", 5_000, connection_per_message=True),
     "serial": Load("one connection", 2_000, connections=1),
     "large": Load("1 MiB messages", 300, size=1024 * KIB),

@@ -7,9 +7,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from . import signing
 from .loads import Load
 from .processes import (
     BenchError,
@@ -79,14 +80,36 @@ def _measure_in(folder: Path, contender: Contender, load: Load) -> Round:
             seconds = time.monotonic() - start
             cpu = cpu_seconds(server.pids) - cpu_before
             wait_until("an empty queue", server.queue_is_empty)
+            if load.signed:
+                sink.terminate()
+                sink.wait()
+                _check_signatures(setting, server)
     if (arrived := _arrivals(counter)) != load.messages:
         raise BenchError(f"{load.messages} messages were sent, but {arrived} arrived")
     return Round(load.messages / seconds, cpu / load.messages, server.idle_bytes)
 
 
-def _sink_command(port: int) -> list[str]:
+def _check_signatures(setting: Setting, server: Server) -> None:
+    """Sends some more of the load to a sink that keeps it, which would slow the timed part."""
+    kept = setting.folder / "kept"
+    kept.mkdir()
+    kept.chmod(0o777)
+    sample = replace(setting.load, messages=setting.load.connections)
+    command = _sink_command(setting.sink_port, "-d", f"{kept}/")
+    with running(command, setting.folder / "keeping-sink.log") as sink:
+        wait_for_greeting(sink, setting.sink_port)
+        output_of(*_source_command(replace(setting, load=sample)))
+        wait_until("an empty queue", server.queue_is_empty)
+    dumps = list(kept.iterdir())
+    if len(dumps) != sample.messages:
+        raise BenchError(f"{len(dumps)} of {sample.messages} sample messages arrived")
+    for dump in dumps:
+        signing.verify(dump, setting.folder)
+
+
+def _sink_command(port: int, *options: str) -> list[str]:
     user = ["-u", "nobody"] if os.geteuid() == 0 else []
-    return ["smtp-sink", "-c", "-h", "sink.test", *user, f"127.0.0.1:{port}", "1024"]
+    return ["smtp-sink", "-c", "-h", "sink.test", *user, *options, f"127.0.0.1:{port}", "1024"]
 
 
 def _source_command(setting: Setting) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from . import signing
 from .measure import Server, Setting
 from .processes import BenchError, output_of, resident_bytes, running, wait_for_greeting
 
@@ -55,6 +56,9 @@ def _fresh_database() -> Iterator[str]:
 def _config(setting: Setting, database: str) -> str:
     names = ["init", *(f"step{n + 1}" for n in range(setting.load.advancing_stages))]
     advancing = "".join(map(_advancing_stage, names, names[1:]))
+    if setting.load.signed:
+        advancing += _signing_stage(names[-1], "relay", setting.folder)
+        names.append("relay")
     return f"""\
 [pepsi]
 HOSTNAME = mx.example.org
@@ -87,4 +91,14 @@ PROGRAM = if
 CONDITION = local_origin
 THEN_STAGE = {successor}
 ELSE_STAGE = {successor}
+"""
+
+
+def _signing_stage(name: str, successor: str, folder: Path) -> str:
+    return f"""
+[stage-{name}]
+PROGRAM = dkim-sign
+SELECTOR = {signing.SELECTOR}
+KEY_FILE = {signing.key_file(folder)}
+NEXT_STAGE = {successor}
 """

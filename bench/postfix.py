@@ -3,9 +3,10 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from . import signing
 from .measure import Server, Setting
 from .processes import BenchError, running, wait_for_greeting
 
@@ -71,19 +72,27 @@ def serve(daemons: Path, setting: Setting) -> Iterator[Server]:
         shutil.chown(path, OWNER)
 
     (folder / "master.cf").write_text(MASTER_CF.format(port=setting.port))
-    main_cf = folder / "main.cf"
-    main_cf.write_text(
-        MAIN_CF.format(daemons=daemons, folder=folder, owner=OWNER, sink_port=setting.sink_port)
+    main_cf = MAIN_CF.format(
+        daemons=daemons, folder=folder, owner=OWNER, sink_port=setting.sink_port
     )
-    # Each Postfix process waits until a freshly written main.cf has settled.
-    os.utime(main_cf, (0, 0))
 
     def queue_is_empty() -> bool:
         return not any(path.is_file() for name in QUEUES for path in (queue / name).rglob("*"))
 
-    with running([daemons / "master", "-d", "-c", folder], folder / "master.log") as master:
+    with ExitStack() as stack:
+        pids = []
+        if setting.load.signed:
+            milter, socket = stack.enter_context(signing.opendkim(folder))
+            pids.append(milter.pid)
+            main_cf += f"smtpd_milters = unix:{socket}\nmilter_default_action = tempfail\n"
+        (folder / "main.cf").write_text(main_cf)
+        # Each Postfix process waits until a freshly written main.cf has settled.
+        os.utime(folder / "main.cf", (0, 0))
+
+        command: list[str | Path] = [daemons / "master", "-d", "-c", folder]
+        master = stack.enter_context(running(command, folder / "master.log"))
         wait_for_greeting(master, setting.port)
-        yield Server([master.pid], queue_is_empty)
+        yield Server([master.pid, *pids], queue_is_empty)
 
 
 def daemon_folder() -> Path:
