@@ -5,5 +5,6 @@
 //! outcome.
 
 pub mod day;
+pub mod mta_sts;
 pub mod report_job;
 pub mod tls_session;

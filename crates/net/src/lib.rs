@@ -5,5 +5,6 @@ pub mod auth;
 pub mod dkim;
 pub mod dns;
 pub mod http;
+pub mod mta_sts;
 pub mod smtp;
 pub mod tls;

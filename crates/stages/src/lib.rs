@@ -9,6 +9,7 @@ mod delivery;
 mod discard;
 mod dkim_sign;
 mod hold;
+mod relay_to_internet;
 mod relay_to_maildir;
 mod relay_to_smarthost;
 mod route;
@@ -24,6 +25,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<dkim_sign::DkimSign>(),
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
+    Program::of::<relay_to_internet::RelayToInternet>(),
     Program::of::<relay_to_maildir::RelayToMaildir>(),
     Program::of::<relay_to_smarthost::RelayToSmarthost>(),
     Program::of::<route::Route>(),

@@ -1,22 +1,22 @@
 //! Hands every message to one of a fixed list of SMTP servers.
 //!
-//! Reads `origin.smtputf8`, and keeps the state that [`crate::delivery`] describes. A recipient
-//! bounces when a server refuses it for good or cannot carry the message; all else defers.
-//! A rerun after a crash delivers again.
+//! Reads `origin.smtputf8`, and keeps the state that [`crate::delivery`] describes. Writes the
+//! table `tls_session`. A recipient bounces when a server refuses it for good or cannot carry the
+//! message; all else defers. A rerun after a crash delivers again.
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use pepsi_config::{Invalid, choice, options};
+use pepsi_features::tls_session::Policy;
 use pepsi_mail::Domain;
 use pepsi_net::smtp::{Endpoint, Host, Server, Timeouts, Tls};
 use pepsi_net::tls::client::{Connector, Trust};
 use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage};
-use pepsi_smtp::client::{Introduction, Login, Phase, Protocol};
-use tokio::time::Instant;
+use pepsi_smtp::client::{Introduction, Login, Phase, Protocol, StartTls};
 
-use crate::delivery::{Fate, Hop, Schedule};
+use crate::delivery::{Attempt, Hop, Schedule};
 
 /// RFC 8314 §3.3.
 const IMPLICIT_TLS_PORT: u16 = 465;
@@ -99,23 +99,27 @@ impl Stage for RelayToSmarthost {
         let now = context.now.as_second();
         hosts.sort_by_cached_key(|host| host.demoted_until.load(Ordering::Relaxed) > now);
 
-        let mut fates = Hop::untried(message);
-        let (mut had_session, mut was_turned_away) = (false, false);
+        let mut attempt = Attempt::new(message, context);
+        let mut was_turned_away = false;
         for host in hosts {
-            match host.hop.deliver(message, context, &mut fates).await {
-                Ok(()) => had_session = true,
-                Err(phase) => {
-                    was_turned_away |= phase != Phase::Connect;
-                    let until = context.store.now().as_second() + DEMOTION_SECONDS;
-                    host.demoted_until.store(until, Ordering::Relaxed);
+            let visit = host.hop.deliver(&mut attempt).await;
+            if let Endpoint::Tcp { host: Host::Name(name), .. } = &host.hop.server().endpoint {
+                for negotiation in &visit.negotiations {
+                    attempt.count_negotiation(name, Policy::none(name), name, negotiation);
                 }
             }
-            if !fates.iter().any(Fate::is_deferred) || Instant::now() >= context.deadline {
+            if let Some(failure) = visit.failure {
+                was_turned_away |= failure.phase != Phase::Connect;
+                let until = context.store.now().as_second() + DEMOTION_SECONDS;
+                host.demoted_until.store(until, Ordering::Relaxed);
+            }
+            if attempt.is_over() {
                 break;
             }
         }
 
-        let outcome = self.schedule.conclude(message, context, fates);
+        let had_session = attempt.sessions > 0;
+        let outcome = attempt.conclude(&self.schedule);
         // A full queue must not hammer a server that is overloaded, or that refuses our password.
         Ok(if was_turned_away && !had_session { outcome.destination_is_down() } else { outcome })
     }
@@ -133,7 +137,11 @@ impl Options {
         let introduction = Introduction {
             protocol: Protocol::Smtp,
             name: self.ehlo_name.as_ref().unwrap_or(hostname).clone(),
-            starttls: self.tls == TlsMode::StartTls,
+            own_name: None,
+            starttls: match self.tls {
+                TlsMode::StartTls => StartTls::Required,
+                TlsMode::None | TlsMode::Implicit => StartTls::Never,
+            },
             login: self.login()?,
         };
         let connector = self.connector()?;
@@ -142,6 +150,8 @@ impl Options {
             let tls = |connector| Ok(Tls { connector, name: self.certified_name(endpoint)? });
             Ok(Server {
                 endpoint: endpoint.clone().or_port(port),
+                address: None,
+                source: None,
                 introduction: introduction.clone(),
                 tls: connector.clone().map(tls).transpose()?,
                 timeouts: self.timeouts.checked()?,

@@ -21,6 +21,8 @@ pub const DELAY_SENT: Key<bool> = Key::new("delay_sent");
 pub const SRS: Key<Srs> = Key::new("srs");
 /// The message is itself a TLS report, so its delivery is not reported on.
 pub const TLSRPT: Key<bool> = Key::new("tlsrpt");
+/// The sender demands verified TLS on every hop (RFC 8689).
+pub const REQUIRETLS: Key<bool> = Key::new("requiretls");
 /// The logins, in lower case, whose `~/.forward` has seen this message.
 pub const DOT_FORWARDERS: Key<Vec<String>> = Key::new("dot-forwarders");
 

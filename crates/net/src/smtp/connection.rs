@@ -1,21 +1,23 @@
 //! One connection: opening it, running transactions on it, and closing it.
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
 use pepsi_mail::{Envelope, Header, Recipient, Status};
 use pepsi_smtp::client::{
     DataEncoder, Declarations, Extensions, Failure, Handshake, HandshakeStep, Phase, QUIT, Session,
-    Transaction, TransactionStep, Verdict,
+    StartTls, Transaction, TransactionStep, Verdict,
 };
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpSocket, TcpStream, UnixStream};
 use tokio::time::Instant;
 
 use super::endpoint::port_or_default;
 use super::wire::{Limits, WRITE_SIZE, Wire};
-use super::{Endpoint, Host, Server};
+use super::{Endpoint, Host, Negotiation, Server};
 use crate::dns::Resolver;
+use crate::tls::client::{Fault, Protection};
 
 const QUIT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -23,6 +25,7 @@ const QUIT_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Connection {
     wire: Wire,
     session: Session,
+    protection: Protection,
     pub(super) opened_at: Instant,
     condition: Condition,
 }
@@ -60,12 +63,16 @@ impl Connection {
         server: &Server,
         resolver: &Resolver,
         deadline: Instant,
+        negotiations: &mut Vec<Negotiation>,
     ) -> Result<Self, Failure> {
         let limits = Limits { timeouts: server.timeouts, deadline };
         let (addresses, port) = match &server.endpoint {
             Endpoint::Unix(path) => {
                 let socket = limits.wait(Phase::Connect, UnixStream::connect(path)).await?;
-                return Self::introduce(Wire::new(socket, limits), server).await;
+                return Self::introduce(Wire::new(socket, limits), server, &mut None).await;
+            }
+            Endpoint::Tcp { port, .. } if let Some(address) = server.address => {
+                (vec![address], *port)
             }
             Endpoint::Tcp { host: Host::Address(address), port } => (vec![*address], *port),
             Endpoint::Tcp { host: Host::Name(name), port } => {
@@ -75,53 +82,93 @@ impl Connection {
             }
         };
         let mut failure = unresolved(crate::dns::Error::NoRecords);
-        for address in addresses {
-            let connect = async {
-                let socket = TcpStream::connect((address, port_or_default(port))).await?;
-                socket.set_nodelay(true)?;
-                Ok(Wire::new(socket, limits))
-            };
-            match limits.wait(Phase::Connect, connect).await {
-                Ok(wire) => match Self::introduce(wire, server).await {
-                    Ok(connection) => return Ok(connection),
-                    Err(refusal) => failure = refusal,
-                },
-                // What an earlier address said is worth more than that this one is unreachable.
-                Err(unreachable) if failure.phase == Phase::Connect => failure = unreachable,
-                Err(_) => {}
+        for remote in addresses {
+            let peer = (remote, port_or_default(port)).into();
+            let (socket, local) =
+                match limits.wait(Phase::Connect, connect(server.source, peer)).await {
+                    Ok(connected) => connected,
+                    // What an earlier address said is worth more than that this one is unreachable.
+                    Err(_) if failure.phase != Phase::Connect => continue,
+                    Err(unreachable) => {
+                        failure = unreachable;
+                        continue;
+                    }
+                };
+            let mut tls = None;
+            let opened = Self::introduce(Wire::new(socket, limits), server, &mut tls).await;
+            negotiations.extend(tls.map(|result| Negotiation { local, remote, result }));
+            match opened {
+                Ok(connection) => return Ok(connection),
+                Err(refusal) => failure = refusal,
             }
         }
         Err(failure)
     }
 
-    async fn introduce(mut wire: Wire, server: &Server) -> Result<Self, Failure> {
-        if let Some(tls) = server.tls.as_ref().filter(|_| !server.introduction.starttls) {
-            wire = wire.start_tls(tls).await?;
+    /// Leaves in `negotiated` how TLS went, if it was wanted and the dialog got that far.
+    async fn introduce(
+        mut wire: Wire,
+        server: &Server,
+        negotiated: &mut Option<Result<(), (Fault, String)>>,
+    ) -> Result<Self, Failure> {
+        let mut failed = |fault, failure: Failure| {
+            *negotiated = Some(Err((fault, failure.cause.to_string())));
+            failure
+        };
+        let mut protection = Protection::Cleartext;
+        if let (Some(tls), StartTls::Never) = (&server.tls, server.introduction.starttls) {
+            wire = wire.start_tls(tls).await.map_err(|(fault, failure)| failed(fault, failure))?;
+            protection = tls.connector.protection;
         }
         let mut handshake = Handshake::new(&server.introduction);
         let mut step = HandshakeStep::Read(Phase::Greeting);
-        loop {
-            step = match step {
-                HandshakeStep::Read(phase) => {
-                    let reply = wire.reply(phase).await?;
-                    handshake.on_reply(reply, &mut wire.output)?
-                }
+        let mut is_first_in_tls = false;
+        let session = loop {
+            let next = match step {
+                HandshakeStep::Read(phase) => match wire.reply(phase).await {
+                    Ok(reply) => {
+                        is_first_in_tls = false;
+                        handshake.on_reply(reply, &mut wire.output)
+                    }
+                    // In TLS 1.3 the client's handshake is over before the server can object.
+                    Err(failure) if is_first_in_tls => return Err(failed(Fault::Other, failure)),
+                    Err(failure) => Err(failure),
+                },
                 HandshakeStep::StartTls => {
                     let unset =
                         || Failure::local(Phase::Tls, Status::new(4, 3, 5), "TLS is not set up");
-                    wire = wire.start_tls(server.tls.as_ref().ok_or_else(unset)?).await?;
-                    handshake.on_tls(&mut wire.output)
+                    let tls = server.tls.as_ref().ok_or_else(unset)?;
+                    let started = wire.start_tls(tls).await;
+                    wire = started.map_err(|(fault, failure)| failed(fault, failure))?;
+                    (protection, is_first_in_tls) = (tls.connector.protection, true);
+                    Ok(handshake.on_tls(&mut wire.output))
                 }
-                HandshakeStep::Ready(session) => {
-                    let condition = Condition::Fresh;
-                    return Ok(Self { wire, session, opened_at: Instant::now(), condition });
-                }
+                HandshakeStep::Ready(session) => break Ok(session),
             };
+            step = match next {
+                Ok(step) => step,
+                Err(failure) if failure.phase == Phase::StartTls => {
+                    return Err(failed(Fault::NotOffered, failure));
+                }
+                Err(failure) => break Err(failure),
+            };
+        };
+        if protection != Protection::Cleartext {
+            *negotiated = Some(Ok(()));
+        } else if session.is_ok() && server.tls.is_some() {
+            *negotiated =
+                Some(Err((Fault::NotOffered, "the server does not offer STARTTLS".into())));
         }
+        let (opened_at, condition) = (Instant::now(), Condition::Fresh);
+        Ok(Self { wire, session: session?, protection, opened_at, condition })
     }
 
     pub fn extensions(&self) -> &Extensions {
         self.session.extensions()
+    }
+
+    pub fn protection(&self) -> Protection {
+        self.protection
     }
 
     /// Runs one transaction, and gives the verdicts as [`Transaction::finish`] does.
@@ -180,6 +227,19 @@ impl Connection {
             wire.shut_down().await
         });
     }
+}
+
+/// Gives the socket and its local address.
+async fn connect(source: Option<IpAddr>, peer: SocketAddr) -> io::Result<(TcpStream, IpAddr)> {
+    let socket = if peer.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if let Some(source) = source {
+        let unusable = |error| io::Error::other(format!("cannot send from {source}: {error}"));
+        socket.bind((source, 0).into()).map_err(unusable)?;
+    }
+    let socket = socket.connect(peer).await?;
+    socket.set_nodelay(true)?;
+    let local = socket.local_addr()?.ip();
+    Ok((socket, local))
 }
 
 async fn drive(

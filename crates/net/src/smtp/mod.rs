@@ -8,6 +8,8 @@ mod endpoint;
 mod pool;
 mod wire;
 
+use std::fmt;
+use std::net::IpAddr;
 use std::time::Duration;
 
 pub use connection::{Connection, Mail, Pieces, Stale};
@@ -16,11 +18,15 @@ use pepsi_config::{Invalid, options};
 use pepsi_smtp::client::Introduction;
 pub use pool::Pool;
 
-use crate::tls::client::Connector;
+use crate::tls::client::{Connector, Fault};
 
 /// A server, and how to talk to it.
 pub struct Server {
     pub endpoint: Endpoint,
+    /// The one address to connect to. Without it, each that the endpoint's name has.
+    pub address: Option<IpAddr>,
+    /// The address to connect from. Without it, the system chooses.
+    pub source: Option<IpAddr>,
     pub introduction: Introduction,
     /// Used after STARTTLS if the introduction asks for that, and else from the first byte.
     pub tls: Option<Tls>,
@@ -31,6 +37,26 @@ pub struct Tls {
     pub connector: Connector,
     /// The name that the certificate must have.
     pub name: Host,
+}
+
+/// How TLS went on one new TCP connection.
+#[derive(Debug, Clone)]
+pub struct Negotiation {
+    pub local: IpAddr,
+    pub remote: IpAddr,
+    /// A failure comes with its reason in words.
+    pub result: Result<(), (Fault, String)>,
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.endpoint, self.address) {
+            (Endpoint::Tcp { host: Host::Name(name), port }, Some(address)) => {
+                write!(f, "{name}[{address}]:{}", endpoint::port_or_default(*port))
+            }
+            (endpoint, _) => endpoint.fmt(f),
+        }
+    }
 }
 
 options! {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use pepsi_smtp::client::Failure;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Connection, Server};
+use super::{Connection, Negotiation, Server};
 use crate::dns::Resolver;
 
 /// Even a busy connection ends, so that changes in the DNS take effect.
@@ -42,14 +42,15 @@ impl Pool {
         lock(&self.idle).connections.pop_back().map(|(connection, _)| connection)
     }
 
-    /// A new connection.
+    /// A new connection. What it learns of TLS on the way is added to `negotiations`.
     pub async fn open(
         &self,
         resolver: &Resolver,
         deadline: Instant,
+        negotiations: &mut Vec<Negotiation>,
     ) -> Result<Connection, Failure> {
         // Boxed, because the handshake's large future would else be part of every delivery's.
-        Box::pin(Connection::open(&self.server, resolver, deadline)).await
+        Box::pin(Connection::open(&self.server, resolver, deadline, negotiations)).await
     }
 
     /// Keeps a connection for the next message if it is fit for one, and else closes it.
@@ -64,6 +65,16 @@ impl Pool {
         idle.connections.push_back((connection, now + idle_timeout));
         if !std::mem::replace(&mut idle.has_reaper, true) {
             tokio::spawn(reap(self.idle.clone()));
+        }
+    }
+}
+
+/// So that a bound on pools is a bound on idle connections.
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let connections = std::mem::take(&mut lock(&self.idle).connections);
+        if tokio::runtime::Handle::try_current().is_ok() {
+            connections.into_iter().for_each(|(connection, _)| connection.close());
         }
     }
 }

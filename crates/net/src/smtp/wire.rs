@@ -12,6 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use tokio::time::{Instant, timeout_at};
 
 use super::{Host, Timeouts, Tls};
+use crate::tls::client::Fault;
 
 /// How much of a message is gathered for one write.
 pub(super) const WRITE_SIZE: usize = 64 << 10;
@@ -81,11 +82,13 @@ impl Wire {
         !self.socket.buffer().is_empty()
     }
 
-    pub async fn start_tls(self, tls: &Tls) -> Result<Self, Failure> {
+    pub async fn start_tls(self, tls: &Tls) -> Result<Self, (Fault, Failure)> {
         // Whoever is on the path could have added this, to be taken for the server's next words.
         if self.has_unread_input() {
-            return Err(Failure::protocol(Phase::StartTls, "data follows the reply to STARTTLS"));
+            let reason = "data follows the reply to STARTTLS";
+            return Err((Fault::Other, Failure::protocol(Phase::StartTls, reason)));
         }
+        let mut fault = Fault::Other;
         let handshake = async {
             let name = match &tls.name {
                 Host::Name(name) => {
@@ -93,9 +96,13 @@ impl Wire {
                 }
                 Host::Address(address) => ServerName::from(*address),
             };
-            tls.connector.connect(name, self.socket.into_inner()).await
+            tls.connector.tls.connect(name, self.socket.into_inner()).await.map_err(|mut error| {
+                (fault, error) = Fault::of(error);
+                error
+            })
         };
-        Ok(Self::new(self.limits.wait(Phase::Tls, handshake).await?, self.limits))
+        let socket = self.limits.wait(Phase::Tls, handshake).await;
+        Ok(Self::new(socket.map_err(|failure| (fault, failure))?, self.limits))
     }
 
     pub async fn shut_down(&mut self) -> Result<(), Failure> {

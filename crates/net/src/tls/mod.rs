@@ -1,4 +1,5 @@
 //! TLS, by rustls.
 
 pub mod client;
+pub mod dane;
 pub mod server;

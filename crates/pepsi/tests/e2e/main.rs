@@ -10,6 +10,7 @@ mod dispatcher;
 mod durability;
 mod http;
 mod ingress;
+mod internet;
 mod lifecycle;
 mod queue;
 mod reports;

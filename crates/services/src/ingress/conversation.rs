@@ -206,9 +206,9 @@ impl Conversation {
 
     async fn commit(&mut self, transaction: &Transaction, rest: &[u8]) -> Result<Accepted, Reply> {
         let draft = self.extended_draft(rest).await?;
-        let (envelope, origin) = (transaction.envelope.clone(), self.origin(transaction));
+        let origin = self.origin(transaction);
         let (client, site) = (self.client_name(), &self.listener.site);
-        let committed = draft.commit(envelope, origin, &client, site, &self.shared.intake).await;
+        let committed = draft.commit(transaction, origin, &client, site, &self.shared.intake).await;
         committed.map_err(policy::trouble)
     }
 

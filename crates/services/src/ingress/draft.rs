@@ -4,6 +4,7 @@ use pepsi_config::StageName;
 use pepsi_mail::state::{Auth, Origin, key};
 use pepsi_mail::{Envelope, Header, State};
 use pepsi_pipeline::{Accepted, Arrival, Event, Intake, Kind, Message, Site};
+use pepsi_smtp::server::Transaction;
 use pepsi_store::{BodyWriter, Result};
 use tracing::info;
 
@@ -20,13 +21,14 @@ impl Draft {
     /// Stamps the message and queues it at `init`. `client` is how the log and history name its source.
     pub async fn commit(
         self,
-        envelope: Envelope,
+        transaction: &Transaction,
         origin: Origin,
         client: &str,
         site: &Site,
         intake: &Intake,
     ) -> Result<Accepted> {
         let Self { mut header, body } = self;
+        let envelope = transaction.envelope.clone();
         let store = intake.store();
         let id = store.next_id().await?;
         Received {
@@ -36,7 +38,10 @@ impl Draft {
             time: store.now(),
         }
         .prepend_to(&mut header, id);
-        let state = seed(origin, &envelope, site);
+        let mut state = seed(origin, &envelope, site);
+        if transaction.require_tls {
+            state.set(key::REQUIRETLS, true);
+        }
         let message = Message { envelope, header, body: body.finish().await?, state };
 
         let (from, size) = (message.envelope.mail_from().to_owned(), message.size());

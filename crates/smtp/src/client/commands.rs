@@ -12,6 +12,8 @@ pub struct Declarations {
     pub eight_bit: bool,
     /// `SMTPUTF8` (RFC 6531).
     pub utf8: bool,
+    /// `REQUIRETLS` (RFC 8689).
+    pub require_tls: bool,
 }
 
 pub(super) fn mail(
@@ -30,6 +32,9 @@ pub(super) fn mail(
     }
     if declared.utf8 && offered.smtputf8 {
         line.push(" SMTPUTF8");
+    }
+    if declared.require_tls && offered.require_tls {
+        line.push(" REQUIRETLS");
     }
     if offered.dsn {
         line.extend(envelope.ret.map(|ret| match ret {
@@ -86,7 +91,7 @@ mod tests {
         let mut output = Vec::new();
         mail(
             &envelope,
-            Declarations { size: 9, eight_bit: true, utf8: true },
+            Declarations { size: 9, eight_bit: true, utf8: true, require_tls: true },
             &offered,
             &mut output,
         );

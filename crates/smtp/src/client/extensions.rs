@@ -10,6 +10,7 @@ pub struct Extensions {
     pub smtputf8: bool,
     pub dsn: bool,
     pub starttls: bool,
+    pub require_tls: bool,
     pub auth_plain: bool,
     pub auth_login: bool,
     pub size: bool,
@@ -30,6 +31,7 @@ impl Extensions {
                 "SMTPUTF8" => offered.smtputf8 = true,
                 "DSN" => offered.dsn = true,
                 "STARTTLS" => offered.starttls = true,
+                "REQUIRETLS" => offered.require_tls = true,
                 "SIZE" => {
                     offered.size = true;
                     let limit = words.next().and_then(|limit| limit.parse().ok());

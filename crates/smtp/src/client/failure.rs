@@ -40,6 +40,15 @@ pub enum Phase {
 }
 
 impl Failure {
+    /// The server lacks an extension that we insist on.
+    pub const NOT_OFFERED: Status = Status::new(4, 7, 4);
+    pub(super) const LOOP: Status = Status::new(4, 4, 6);
+
+    /// Whether the server turned out to be ourselves.
+    pub fn is_loop(&self) -> bool {
+        self.status == Self::LOOP && matches!(self.cause, Cause::Local(_))
+    }
+
     pub fn local(phase: Phase, status: Status, reason: impl fmt::Display) -> Self {
         Self { phase, status, cause: Cause::Local(reason.to_string()) }
     }

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use pepsi_mail::{Domain, Status};
+use pepsi_mail::Domain;
 
 use super::{Extensions, Failure, Phase, Protocol, Session, push_line};
 use crate::Reply;
@@ -13,9 +13,18 @@ pub struct Introduction {
     pub protocol: Protocol,
     /// Our name in EHLO.
     pub name: Domain,
-    /// No mail and no password is sent unless STARTTLS succeeds.
-    pub starttls: bool,
+    /// A server that answers EHLO with this name is ourselves, and gets no mail.
+    pub own_name: Option<Domain>,
+    pub starttls: StartTls,
     pub login: Option<Login>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StartTls {
+    Never,
+    IfOffered,
+    /// No mail and no password is sent unless it succeeds.
+    Required,
 }
 
 /// Has no `Debug`, so that the password cannot reach a log.
@@ -68,6 +77,9 @@ impl<'a> Handshake<'a> {
         let Introduction { protocol, name, login, .. } = self.introduction;
         match (self.awaited, reply.code / 100, login) {
             (Awaited::Greeting, 2, _) => Ok(self.hello(output)),
+            (Awaited::Ehlo, 2, _) if self.is_own(&reply) => {
+                Err(Failure::local(Phase::Ehlo, Failure::LOOP, "the server has our own name"))
+            }
             (Awaited::Ehlo, 2, _) => {
                 self.extensions = Extensions::announced_in(&reply);
                 self.after_hello(output)
@@ -95,6 +107,11 @@ impl<'a> Handshake<'a> {
         self.hello(output)
     }
 
+    fn is_own(&self, reply: &Reply) -> bool {
+        let name = reply.text.split_whitespace().next().unwrap_or_default();
+        self.introduction.own_name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
+    }
+
     fn hello(&mut self, output: &mut Vec<u8>) -> HandshakeStep {
         let verb = match self.introduction.protocol {
             Protocol::Smtp => "EHLO ",
@@ -104,12 +121,12 @@ impl<'a> Handshake<'a> {
     }
 
     fn after_hello(&mut self, output: &mut Vec<u8>) -> Result<HandshakeStep, Failure> {
-        let lacking = |phase, reason| Err(Failure::local(phase, Status::new(4, 7, 4), reason));
-        if self.introduction.starttls && !self.has_started_tls {
-            return match self.extensions.starttls {
-                true => Ok(self.send(&["STARTTLS"], Awaited::StartTls, output)),
-                false => lacking(Phase::StartTls, "the server does not offer STARTTLS"),
-            };
+        let lacking = |phase, reason| Err(Failure::local(phase, Failure::NOT_OFFERED, reason));
+        match (self.introduction.starttls, self.extensions.starttls) {
+            _ if self.has_started_tls => {}
+            (StartTls::Never, _) | (StartTls::IfOffered, false) => {}
+            (_, true) => return Ok(self.send(&["STARTTLS"], Awaited::StartTls, output)),
+            (_, false) => return lacking(Phase::StartTls, "the server does not offer STARTTLS"),
         }
         match &self.introduction.login {
             None => Ok(self.ready()),
@@ -151,12 +168,13 @@ mod tests {
     use super::*;
 
     fn plain(protocol: Protocol) -> Introduction {
-        Introduction { protocol, name: "us.test".parse().unwrap(), starttls: false, login: None }
+        let name = "us.test".parse().unwrap();
+        Introduction { protocol, name, own_name: None, starttls: StartTls::Never, login: None }
     }
 
     fn secure() -> Introduction {
         let login = Some(Login { username: "ann".into(), password: "pw".into() });
-        Introduction { starttls: true, login, ..plain(Protocol::Smtp) }
+        Introduction { starttls: StartTls::Required, login, ..plain(Protocol::Smtp) }
     }
 
     /// What the client sends on these replies, then how the handshake ends.

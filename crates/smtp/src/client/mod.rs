@@ -16,7 +16,7 @@ pub use commands::Declarations;
 pub use data::DataEncoder;
 pub use extensions::Extensions;
 pub use failure::{Cause, Failure, Phase};
-pub use handshake::{Handshake, HandshakeStep, Introduction, Login};
+pub use handshake::{Handshake, HandshakeStep, Introduction, Login, StartTls};
 pub use parser::ReplyParser;
 pub use transaction::{Transaction, TransactionStep};
 

@@ -106,12 +106,13 @@ pub fn mail(arguments: &[u8]) -> Result<Transaction, Reply> {
             "SIZE" => mail.declared_size = Some(number(value).ok_or(Flaw::Value)?),
             "BODY" if is("7BIT") || is("8BITMIME") => mail.body_8bit = is("8BITMIME"),
             "SMTPUTF8" if value.is_empty() => mail.smtputf8 = true,
+            "REQUIRETLS" if value.is_empty() => mail.require_tls = true,
             "RET" if is("FULL") => mail.envelope.ret = Some(Ret::Full),
             "RET" if is("HDRS") => mail.envelope.ret = Some(Ret::Hdrs),
             "ENVID" if value.len() <= MAX_ENVID && is_xtext(value) => {
                 mail.envelope.envid = Some(value.to_owned());
             }
-            "BODY" | "SMTPUTF8" | "RET" | "ENVID" => return Err(Flaw::Value),
+            "BODY" | "SMTPUTF8" | "REQUIRETLS" | "RET" | "ENVID" => return Err(Flaw::Value),
             _ => return Err(Flaw::Keyword),
         }
         Ok(())

@@ -86,4 +86,6 @@ pub struct Transaction {
     pub declared_size: Option<u64>,
     pub body_8bit: bool,
     pub smtputf8: bool,
+    /// RFC 8689.
+    pub require_tls: bool,
 }

@@ -29,6 +29,8 @@ pub const NOT_HTTP: Reply = Reply::fixed(421, Status::new(4, 7, 0), "This is SMT
 pub const UNKNOWN_COMMAND: Reply = Reply::fixed(500, SYNTAX_ERROR, "Unknown command");
 pub const BAD_BDAT: Reply = Reply::fixed(501, BAD_ARGUMENTS, "Use BDAT size [LAST]; closing");
 pub const NOT_IMPLEMENTED: Reply = Reply::fixed(502, NO_SUCH_COMMAND, "Command not offered");
+pub const REQUIRETLS_NEEDS_TLS: Reply =
+    Reply::fixed(530, Status::new(5, 7, 10), "REQUIRETLS needs a TLS session");
 pub const NEEDS_SMTPUTF8: Reply =
     Reply::fixed(553, Status::new(5, 6, 7), "This address needs SMTPUTF8 on the MAIL command");
 pub const NO_RECIPIENTS: Reply = Reply::fixed(554, NO_SUCH_COMMAND, "No valid recipients");
@@ -42,9 +44,13 @@ pub fn hello(settings: &Settings, extended: bool, tls: Tls) -> Reply {
     if !extended {
         return Reply::bare(250, hostname.to_string());
     }
-    let starttls = if tls == Tls::Offered { "STARTTLS\n" } else { "" };
+    let security = match tls {
+        Tls::Unavailable => "",
+        Tls::Offered => "STARTTLS\n",
+        Tls::Active => "REQUIRETLS\n",
+    };
     let always = "PIPELINING\n8BITMIME\nSMTPUTF8\nDSN\nENHANCEDSTATUSCODES\nCHUNKING";
-    Reply::bare(250, format!("{hostname}\nSIZE {max_message_size}\n{starttls}{always}"))
+    Reply::bare(250, format!("{hostname}\nSIZE {max_message_size}\n{security}{always}"))
 }
 
 pub fn syntax(advice: impl Into<Cow<'static, str>>) -> Reply {

@@ -236,6 +236,8 @@ impl Session {
             self.refused(mail.envelope, replies::message_too_large(limit))
         } else if !mail.smtputf8 && !mail.envelope.mail_from().is_ascii() {
             self.refused(mail.envelope, replies::NEEDS_SMTPUTF8)
+        } else if mail.require_tls && self.tls != Tls::Active {
+            self.refused(mail.envelope, replies::REQUIRETLS_NEEDS_TLS)
         } else {
             Request::Mail(mail)
         })

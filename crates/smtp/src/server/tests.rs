@@ -77,7 +77,8 @@ fn parameters_reach_the_transaction() {
          RCPT TO:<PostMaster>\r\nRCPT TO:postmaster@example.org\r\nDATA\r\n.\r\nQUIT\r\n",
     );
     assert_eq!(outcome.codes, "250 250 250 250 250 354 250 221");
-    let (Transaction { envelope, declared_size, body_8bit, smtputf8 }, _) = &outcome.messages[0];
+    let (Transaction { envelope, declared_size, body_8bit, smtputf8, .. }, _) =
+        &outcome.messages[0];
     assert_eq!((*declared_size, *body_8bit, *smtputf8), (Some(9), true, true));
     assert_eq!(envelope.mail_from(), "\"a> b\"@example.org");
     assert_eq!((envelope.ret, envelope.envid.as_deref()), (Some(Ret::Hdrs), Some("Q+3D")));

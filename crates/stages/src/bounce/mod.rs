@@ -126,17 +126,23 @@ impl Bounce {
             header.append("References", &format!("<{id}>"));
         }
         let envelope = Envelope::new(None, [letter.to]);
-        Ok(Next::advance().clear_state().envelope(envelope).header(header).body(body))
+        let report = Next::advance().clear_state().envelope(envelope).header(header).body(body);
+        // RFC 8689 §5.
+        let requires_tls = message.state.is(key::REQUIRETLS);
+        Ok(if requires_tls { report.set(key::REQUIRETLS, true) } else { report })
     }
 
-    /// Only a failure returns the body, and only if `RET` allows (RFC 3461 §4.3).
+    /// Only a failure returns the body, and only if `RET` allows (RFC 3461 §4.3). A report
+    /// may travel less protected than REQUIRETLS demands (RFC 8689 §5).
     async fn whole_message(
         &self,
         kind: BounceKind,
         message: &Message,
         context: &Context<'_>,
     ) -> Result<Option<Part>, Defer> {
-        let is_wanted = kind == BounceKind::Permanent && message.envelope.ret != Some(Ret::Hdrs);
+        let is_wanted = kind == BounceKind::Permanent
+            && message.envelope.ret != Some(Ret::Hdrs)
+            && !message.state.is(key::REQUIRETLS);
         if !is_wanted || message.size() > self.options.max_return_size.0 {
             return Ok(None);
         }

@@ -4,9 +4,13 @@ use std::fmt::Display;
 
 use pepsi_mail::state::{Bounce, BounceKind};
 use pepsi_mail::{Status, clean};
-use pepsi_net::smtp::Endpoint;
+use pepsi_net::smtp::{Connection, Server};
 use pepsi_smtp::Reply;
 use pepsi_smtp::client::{Cause, Failure, Phase};
+
+// RFC 8689 §4.2.1. They become permanent once no host is left to try.
+pub const LACKS_VERIFIED_TLS: Status = Status::new(4, 7, 10);
+pub(super) const LACKS_REQUIRETLS: Status = Status::new(4, 7, 30);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fate {
@@ -50,31 +54,61 @@ impl Fate {
         Self { verdict, account: clean(account.to_string()), status, remote: None }
     }
 
-    pub(super) fn accepted_by(server: &Endpoint, reply: Reply, offers_dsn: bool) -> Self {
+    pub(super) fn untried() -> Self {
+        Self::undelivered(Status::new(4, 4, 0), "no host was tried")
+    }
+
+    pub(super) fn accepted_by(server: &Server, connection: &Connection, reply: Reply) -> Self {
+        let offers_dsn = connection.extensions().dsn;
+        let account = match server.tls {
+            Some(_) => format!("{server}: {reply} ({})", connection.protection()),
+            None => format!("{server}: {reply}"),
+        };
         Self {
             verdict: if offers_dsn { Verdict::HandedOver } else { Verdict::Delivered },
-            account: format!("{server}: {reply}"),
+            account,
             status: reply.status.filter(|status| status.class == 2).unwrap_or(Status::OK),
             remote: Some(Remote {
-                name: server.name(),
+                name: server.endpoint.name(),
                 phase: Phase::EndOfData,
                 reply: Some(reply),
             }),
         }
     }
 
-    pub(super) fn failed_at(server: &Endpoint, Failure { phase, status, cause }: Failure) -> Self {
+    pub(super) fn failed_at(server: &Server, Failure { phase, status, cause }: Failure) -> Self {
         let fate =
             Self::undelivered(status, format_args!("{server}, at {}: {cause}", phase.as_str()));
         let reply = match cause {
             Cause::Reply(reply) => Some(reply),
             Cause::Local(_) => None,
         };
-        Self { remote: Some(Remote { name: server.name(), phase, reply }), ..fate }
+        Self { remote: Some(Remote { name: server.endpoint.name(), phase, reply }), ..fate }
     }
 
     pub fn is_deferred(&self) -> bool {
         self.verdict == Verdict::Deferred
+    }
+
+    pub(super) fn is_unfit_for_requiretls(&self) -> bool {
+        [LACKS_VERIFIED_TLS, LACKS_REQUIRETLS].contains(&self.status)
+            && self.remote.as_ref().is_none_or(|remote| remote.reply.is_none())
+    }
+
+    /// Of a recipient's fates at several hops, the last of the weightiest is kept: that the last
+    /// host is unreachable must not hide what an earlier one said, or why it was distrusted.
+    pub(super) fn weight(&self) -> u8 {
+        match &self.remote {
+            _ if !self.is_deferred() => 3,
+            Some(remote) if remote.phase != Phase::Connect => 2,
+            _ if self.status.subject == 7 => 2,
+            Some(_) => 1,
+            None => 0,
+        }
+    }
+
+    pub(super) fn give_up(&mut self) {
+        (self.verdict, self.status.class) = (Verdict::Failed, 5);
     }
 
     /// Turns a deferral into a failure.

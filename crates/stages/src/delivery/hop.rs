@@ -6,14 +6,15 @@ use std::num::NonZeroUsize;
 
 use bytes::Bytes;
 use pepsi_mail::Status;
+use pepsi_mail::state::key;
 use pepsi_net::dns::Resolver;
-use pepsi_net::smtp::{Connection, Mail, Pieces, Pool, Server, Stale};
-use pepsi_pipeline::{Context, Message};
-use pepsi_smtp::client::{Failure, Phase};
+use pepsi_net::smtp::{Connection, Mail, Negotiation, Pieces, Pool, Server, Stale};
+use pepsi_smtp::client::{Failure, Phase, Protocol};
 use pepsi_store::BodyReader;
 
-use super::Fate;
+use super::fate::{LACKS_REQUIRETLS, LACKS_VERIFIED_TLS};
 use super::outgoing::Outgoing;
+use super::{Attempt, Fate};
 
 /// A next hop, with its idle connections.
 pub struct Hop {
@@ -23,12 +24,18 @@ pub struct Hop {
     max_recipients: NonZeroUsize,
 }
 
+/// What happened at a hop, besides the recipients' fates.
+pub struct Visit {
+    /// Why the server gave no session.
+    pub failure: Option<Failure>,
+    /// One for each new connection that got as far as TLS.
+    pub negotiations: Vec<Negotiation>,
+}
+
 /// One message on its way to one hop.
-struct Attempt<'a> {
+struct Offer<'a, 'b> {
     hop: &'a Hop,
-    message: &'a Message,
-    context: &'a Context<'a>,
-    fates: &'a mut [Fate],
+    attempt: &'a mut Attempt<'b>,
     /// The places of the recipients that this hop has not yet decided on.
     waiting: VecDeque<usize>,
 }
@@ -38,37 +45,33 @@ impl Hop {
         Self { pool: Pool::new(server), resolver, max_recipients }
     }
 
-    /// The fates that a message starts out with, before any hop is tried.
-    pub fn untried(message: &Message) -> Vec<Fate> {
-        let untried = Fate::undelivered(Status::new(4, 4, 0), "no host was tried");
-        vec![untried; message.envelope.recipients.len()]
+    pub fn server(&self) -> &Server {
+        self.pool.server()
     }
 
-    /// Tries the recipients whose fate so far is to be deferred, and gives each a new one. The error
-    /// is the step at which the server gave no session.
-    pub async fn deliver(
-        &self,
-        message: &Message,
-        context: &Context<'_>,
-        fates: &mut [Fate],
-    ) -> Result<(), Phase> {
+    /// Tries the recipients whose fate so far is to be deferred, and gives each a new one.
+    pub async fn deliver(&self, attempt: &mut Attempt<'_>) -> Visit {
+        let (fates, deadline) = (&attempt.fates, attempt.context.deadline);
         let waiting = (0..fates.len()).filter(|&place| fates[place].is_deferred()).collect();
-        let mut attempt = Attempt { hop: self, message, context, fates, waiting };
+        let mut offer = Offer { hop: self, attempt, waiting };
+        let mut negotiations = Vec::new();
         let mut idle = self.pool.reuse();
         // This ends, because the first transaction on a new connection decides on some recipient.
         loop {
-            let opened = match idle.take() {
-                Some(connection) => Ok(connection),
-                None => self.pool.open(&self.resolver, context.deadline).await,
+            let mut connection = match idle.take() {
+                Some(connection) => connection,
+                None => match self.pool.open(&self.resolver, deadline, &mut negotiations).await {
+                    Ok(connection) => connection,
+                    Err(failure) => {
+                        offer.turn_away(failure.clone());
+                        return Visit { failure: Some(failure), negotiations };
+                    }
+                },
             };
-            let mut connection = opened.map_err(|failure| {
-                attempt.fail(|_| true, &failure);
-                failure.phase
-            })?;
-            match attempt.run(&mut connection).await {
+            match offer.run(&mut connection).await {
                 Ok(()) => {
                     self.pool.put_back(connection);
-                    return Ok(());
+                    return Visit { failure: None, negotiations };
                 }
                 Err(Stale) => connection.close(),
             }
@@ -76,9 +79,13 @@ impl Hop {
     }
 }
 
-impl Attempt<'_> {
+impl Offer<'_, '_> {
     async fn run(&mut self, connection: &mut Connection) -> Result<(), Stale> {
-        let (message, offered) = (self.message, *connection.extensions());
+        let (message, offered) = (self.attempt.message, *connection.extensions());
+        if let Err(failure) = self.check_requiretls(connection) {
+            self.fail(|_| true, &failure);
+            return Ok(());
+        }
         if !offered.smtputf8 {
             let reason = "the server lacks SMTPUTF8, which the recipient's address needs";
             self.fail(
@@ -86,13 +93,43 @@ impl Attempt<'_> {
                 &Failure::local(Phase::Rcpt, Status::new(5, 6, 7), reason),
             );
         }
-        match Outgoing::new(message, &offered, self.context).await {
+        match Outgoing::new(message, &offered, self.attempt.context).await {
             Ok(outgoing) => {
                 while !self.waiting.is_empty() {
                     self.transact(connection, &outgoing).await?;
                 }
             }
             Err(failure) => self.fail(|_| true, &failure),
+        }
+        self.attempt.sessions += 1;
+        Ok(())
+    }
+
+    fn turn_away(&mut self, mut failure: Failure) {
+        // Unlike a handshake that fails, this is no accident.
+        if failure.status == Failure::NOT_OFFERED
+            && failure.phase == Phase::StartTls
+            && self.attempt.message.state.is(key::REQUIRETLS)
+        {
+            failure.status = LACKS_VERIFIED_TLS;
+        }
+        self.fail(|_| true, &failure);
+    }
+
+    /// RFC 8689 §4.2.1. LMTP is final delivery, of which it asks nothing (§4.4).
+    fn check_requiretls(&self, connection: &Connection) -> Result<(), Failure> {
+        let (message, server) = (self.attempt.message, self.hop.server());
+        if !message.state.is(key::REQUIRETLS) || server.introduction.protocol == Protocol::Lmtp {
+            return Ok(());
+        }
+        if !connection.protection().is_verified() {
+            let reason = "the sender requires TLS with a verified certificate";
+            return Err(Failure::local(Phase::Mail, LACKS_VERIFIED_TLS, reason));
+        }
+        // §5: a report is not to be lost for this.
+        if !connection.extensions().require_tls && message.envelope.sender.is_some() {
+            let reason = "the server lacks REQUIRETLS, which the sender requires";
+            return Err(Failure::local(Phase::Mail, LACKS_REQUIRETLS, reason));
         }
         Ok(())
     }
@@ -103,32 +140,35 @@ impl Attempt<'_> {
         outgoing: &Outgoing<'_>,
     ) -> Result<(), Stale> {
         let Outgoing { envelope, header, body, declarations, .. } = outgoing;
+        let (server, context) = (self.hop.server(), self.attempt.context);
         let batch = self.waiting.iter().take(self.hop.max_recipients.get());
         let recipients: Vec<_> = batch.map(|&place| &envelope.recipients[place]).collect();
-        let body = StoredBody(self.context.store.read_body(body));
+        let body = StoredBody(context.store.read_body(body));
         let mail =
             Mail { envelope, recipients: &recipients, declarations: *declarations, header, body };
-        let verdicts = connection.send(mail, self.context.deadline).await?;
+        let verdicts = connection.send(mail, context.deadline).await?;
 
-        let (server, offers_dsn) = (&self.hop.pool.server().endpoint, connection.extensions().dsn);
         let batch: Vec<_> = self.waiting.drain(..verdicts.len()).zip(verdicts).collect();
         for (place, verdict) in batch.into_iter().rev() {
-            match verdict {
-                Some(Ok(reply)) => self.fates[place] = Fate::accepted_by(server, reply, offers_dsn),
-                Some(Err(failure)) => self.fates[place] = Fate::failed_at(server, failure),
-                None => self.waiting.push_front(place),
-            }
+            let fate = match verdict {
+                Some(Ok(reply)) => Fate::accepted_by(server, connection, reply),
+                Some(Err(failure)) => Fate::failed_at(server, failure),
+                None => {
+                    self.waiting.push_front(place);
+                    continue;
+                }
+            };
+            self.attempt.decide_on(place, fate);
         }
         Ok(())
     }
 
     /// Decides on the waiting recipients that are `affected`, without asking the server.
     fn fail(&mut self, affected: impl Fn(usize) -> bool, failure: &Failure) {
-        let server = &self.hop.pool.server().endpoint;
         self.waiting.retain(|&place| {
             let is_affected = affected(place);
             if is_affected {
-                self.fates[place] = Fate::failed_at(server, failure.clone());
+                self.attempt.decide_on(place, Fate::failed_at(self.hop.server(), failure.clone()));
             }
             !is_affected
         });

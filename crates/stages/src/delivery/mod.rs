@@ -1,9 +1,10 @@
 //! What all delivery stages share: a [`Fate`] for each recipient, and the [`Schedule`] that turns
 //! them into an outcome.
 //!
-//! Reads and writes `attempts`, `last_error` and `delay_sent`. Writes `bounce` on the rows that it
+//! Reads `requiretls`. Reads and writes `attempts`, `last_error` and `delay_sent`. Writes `bounce` on the rows that it
 //! sends to `BOUNCE_STAGE`, one for each report.
 
+mod attempt;
 mod fate;
 mod hop;
 mod outgoing;
@@ -12,8 +13,9 @@ pub use outgoing::declares_utf8;
 
 use std::time::Duration;
 
-pub use fate::Fate;
+pub use attempt::Attempt;
 use fate::Verdict;
+pub use fate::{Fate, LACKS_VERIFIED_TLS};
 pub use hop::Hop;
 use jiff::Timestamp;
 use pepsi_config::{Invalid, options};
@@ -45,8 +47,14 @@ impl Schedule {
     }
 
     /// Logs an attempt and gives its outcome. `fates` runs parallel to the recipients.
-    pub fn conclude(
+    pub fn conclude(&self, message: &Message, context: &Context<'_>, fates: Vec<Fate>) -> Outcome {
+        self.complete(Outcome::finish(), message, context, fates)
+    }
+
+    /// As [`Self::conclude`], for an attempt that has already put notes and writes in `outcome`.
+    fn complete(
         &self,
+        outcome: Outcome,
         message: &Message,
         context: &Context<'_>,
         mut fates: Vec<Fate>,
@@ -65,7 +73,7 @@ impl Schedule {
             && !message.state.is(key::DELAY_SENT);
 
         let results: Vec<_> = envelope.recipients.iter().zip(&fates).collect();
-        let mut outcome = record(&results, context, now);
+        let mut outcome = record(outcome, &results, context, now);
         for &(recipient, fate) in &results {
             // Nobody would get a notice to the null sender. Its failures must still be seen.
             let wants = |notice| envelope.sender.is_some() && recipient.wants(notice);
@@ -95,11 +103,15 @@ impl Schedule {
     }
 }
 
-/// Logs each recipient, and starts an outcome with the history of the attempt.
-fn record(results: &[(&Recipient, &Fate)], context: &Context<'_>, now: Timestamp) -> Outcome {
+/// Logs each recipient, and adds the history of the attempt to `outcome`.
+fn record(
+    mut outcome: Outcome,
+    results: &[(&Recipient, &Fate)],
+    context: &Context<'_>,
+    now: Timestamp,
+) -> Outcome {
     let (id, stage) = (context.id, context.stage);
     let delay_ms = now.as_millisecond() - context.arrived_at.as_millisecond();
-    let mut outcome = Outcome::finish();
     for alike in results.chunk_by(|(_, one), (_, other)| one == other) {
         let Fate { verdict, account, .. } = alike[0].1;
         let kind = match verdict {

@@ -63,7 +63,8 @@ impl<'a> Outgoing<'a> {
             return Err(Failure::local(Phase::Mail, Status::new(5, 3, 4), reason));
         }
         let eight_bit = body.is_8bit() || !header.as_bytes().is_ascii();
-        let declarations = Declarations { size, eight_bit, utf8 };
+        let require_tls = message.state.is(key::REQUIRETLS);
+        let declarations = Declarations { size, eight_bit, utf8, require_tls };
         Ok(Self { envelope, header, body, declarations, _original: original })
     }
 }

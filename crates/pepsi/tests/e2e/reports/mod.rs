@@ -39,7 +39,7 @@ fn count(server: &TestServer, sessions: &[Session]) -> TestResult<Day> {
 }
 
 /// Moves on to a time at which today's reports are all due.
-fn end_the_day(server: &TestServer) -> TestResult {
+pub fn end_the_day(server: &TestServer) -> TestResult {
     server.advance_clock(29 * HOUR)
 }
 
@@ -49,7 +49,7 @@ fn wait_for_finished_jobs(server: &TestServer, count: usize) -> TestResult {
 }
 
 /// What Python makes of a message or of a compressed report.
-fn read(server: &TestServer, bytes: &[u8]) -> TestResult<Value> {
+pub fn read(server: &TestServer, bytes: &[u8]) -> TestResult<Value> {
     server.write_file("report", bytes)?;
     let mut python = program("python3")?;
     python.args(["-c", include_str!("read_tls_report.py")]).arg(server.path("report"));

@@ -41,6 +41,7 @@ pub struct Dns {
 pub struct DnsBuilder {
     records: Vec<String>,
     is_signed: bool,
+    has_nsec3: bool,
     insecure: Vec<String>,
     bogus: Vec<String>,
     failing: Vec<String>,
@@ -58,6 +59,11 @@ impl DnsBuilder {
     /// Signs the root zone, and so every name that is not under an insecure delegation.
     pub fn signed(self) -> Self {
         Self { is_signed: true, ..self }
+    }
+
+    /// Signs with NSEC3 and opt-out, as large registries do.
+    pub fn nsec3(self) -> Self {
+        Self { has_nsec3: true, ..self.signed() }
     }
 
     /// Delegates `zone` without a DS record. The records at and below it are not signed.
@@ -134,7 +140,9 @@ impl DnsBuilder {
                 fs::rename(made, folder.join(format!("root.{extension}")))?;
             }
         }
-        let signed = run("ldns-signzone", &["-i", "20200101", "-f", "-", file, "root"])?;
+        let denial: &[_] = if self.has_nsec3 { &["-n", "-p", "-t", "0"] } else { &[] };
+        let signed =
+            run("ldns-signzone", &[denial, &["-i", "20200101", "-f", "-", file, "root"]].concat())?;
         let mut lines: Vec<_> = signed.lines().map(str::to_owned).collect();
         for name in &self.bogus {
             let is_signature = |line: &&mut String| {

@@ -12,7 +12,7 @@ use super::TestResult;
 
 pub struct TestCa(CertifiedIssuer<'static, KeyPair>);
 
-/// A certificate and its private key.
+/// A certificate, perhaps followed by its issuers, and its private key.
 #[derive(Clone)]
 pub struct Identity {
     pub certificate_pem: String,
@@ -58,7 +58,8 @@ impl TestCa {
 
 impl Identity {
     pub(super) fn server_config(&self) -> TestResult<Arc<ServerConfig>> {
-        let chain = vec![CertificateDer::from_pem_slice(self.certificate_pem.as_bytes())?];
+        let chain = CertificateDer::pem_slice_iter(self.certificate_pem.as_bytes());
+        let chain = chain.collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes())?;
         let builder = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?;

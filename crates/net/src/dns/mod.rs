@@ -1,6 +1,10 @@
 //! The one caching resolver behind every look-up, so that `[pepsi-dns]` governs them all.
 
+mod records;
+mod validator;
+
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +13,9 @@ use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfi
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{RData, Record};
 use hickory_resolver::system_conf::read_system_conf;
-use pepsi_config::{Invalid, options, value};
+use pepsi_config::{Invalid, choice, options, value};
+pub use records::{Answer, Mx, Tlsa};
+use validator::Validator;
 
 const DNS_PORT: u16 = 53;
 
@@ -21,6 +27,20 @@ options! {
         pub servers: Vec<NameServer>,
         /// How long to wait for an answer before asking again.
         pub timeout: Duration = "5s",
+        /// Whether the look-ups for delivery are validated, as DANE needs. With `auto` they are,
+        /// unless the servers have never shown support for DNSSEC; that is logged and traced.
+        pub dnssec: Dnssec = "auto",
+        /// The DNSKEY records of a private root zone, to trust instead of the Internet's. It
+        /// implies `DNSSEC = required`.
+        pub trust_anchor_file: Option<PathBuf>,
+    }
+}
+
+choice! {
+    pub enum Dnssec {
+        Auto = "auto",
+        Required = "required",
+        Off = "off",
     }
 }
 
@@ -35,7 +55,7 @@ value!(NameServer, "IP address with optional port", |text, context| {
 
 /// Clones share their cache and their connections.
 #[derive(Clone)]
-pub struct Resolver(Arc<TokioResolver>);
+pub struct Resolver(Arc<TokioResolver>, Arc<Validator>);
 
 /// RFC 5321 §5.1 treats "there is none" and "could not find out" differently.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +66,13 @@ pub enum Error {
     NoRecords,
     #[error("the DNS look-up failed: {0}")]
     Temporary(String),
+    #[error("the DNS answer fails DNSSEC validation")]
+    Bogus,
+    #[error(
+        "the name servers do not support DNSSEC; name others in [pepsi-dns] SERVERS, or set \
+         DNSSEC = off to do without DANE"
+    )]
+    NoDnssec,
 }
 
 impl Resolver {
@@ -62,9 +89,10 @@ impl Resolver {
         }
         settings.timeout = options.timeout;
         settings.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
+        let validator = Arc::new(Validator::new(options, &config, &settings)?);
         let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
         let resolver = builder.with_options(settings).build();
-        Ok(Self(Arc::new(resolver.map_err(|error| Invalid::new("SERVERS", error))?)))
+        Ok(Self(Arc::new(resolver.map_err(|error| Invalid::new("SERVERS", error))?), validator))
     }
 
     /// mail-auth, asking through this resolver and its cache.
@@ -123,6 +151,8 @@ mod tests {
             servers.iter().map(|server| server.0.port()).collect::<Vec<_>>(),
             [53, 53, 5353]
         );
-        assert!(Resolver::new(&Options { servers, timeout: Duration::from_secs(1) }).is_ok());
+        let timeout = Duration::from_secs(1);
+        let options = Options { servers, timeout, dnssec: Dnssec::Auto, trust_anchor_file: None };
+        assert!(Resolver::new(&options).is_ok());
     }
 }

@@ -1,0 +1,142 @@
+//! Delivers to the mail exchangers of each recipient's domain (RFC 5321 §5).
+//!
+//! A message for several domains is first split, so that each has its own lane and commit. Reads
+//! `tlsrpt`, and keeps the state that [`crate::delivery`] describes. Writes the tables
+//! `tls_session` and `mta_sts_policy`. A recipient bounces when its domain takes no mail or a server
+//! refuses it for good; all else defers. A rerun after a crash delivers again.
+
+mod exchangers;
+mod hops;
+mod policy_file;
+mod security;
+mod sts;
+mod tour;
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use hops::Hops;
+use pepsi_config::{Invalid, choice, options};
+use pepsi_mail::Domain;
+use pepsi_net::dns::Resolver;
+use pepsi_net::smtp::Timeouts;
+use pepsi_pipeline::{Context, Defer, Message, Next, NextStage, Outcome, Setup, Stage};
+use policy_file::{Level, PolicyFile, Rule};
+use sts::StsCache;
+use tour::Tour;
+
+use crate::delivery::Schedule;
+
+options! {
+    pub struct Options {
+        /// The port of every mail exchanger.
+        port: u16 = "25",
+        /// The TLS policy of domains that `TLS_POLICY_FILE` does not list.
+        tls: Level = "auto",
+        /// A file with a domain and its TLS policy on each line.
+        tls_policy_file: Option<PolicyFile>,
+        /// The certificates to trust for mail exchangers instead of the system's, in PEM form.
+        ca_file: Option<PathBuf>,
+        /// Our name in `EHLO`. Without it, `HOSTNAME`.
+        ehlo_name: Option<Domain>,
+        /// The protocols to use. A host's addresses are tried in turns, starting with the first.
+        ip_versions: Vec<IpVersion> = "ipv4 ipv6",
+        /// The addresses to connect from, at most one for each protocol.
+        source_address: Vec<IpAddr>,
+        /// How many messages are under way at once, for each domain.
+        concurrency: NonZeroUsize = "20",
+        /// How many addresses one attempt connects to at most.
+        max_addresses: NonZeroUsize = "8",
+        /// The most recipients in one transaction. More go in further ones.
+        max_recipients: NonZeroUsize = "100",
+        timeouts: Timeouts,
+        schedule: Schedule,
+    }
+}
+
+choice! {
+    enum IpVersion {
+        V4 = "ipv4",
+        V6 = "ipv6",
+    }
+}
+
+pub struct RelayToInternet {
+    resolver: Resolver,
+    hops: Hops,
+    sts: StsCache,
+    policy_file: PolicyFile,
+    default_rule: Rule,
+    ip_versions: Vec<IpVersion>,
+    max_addresses: usize,
+    concurrency: usize,
+    schedule: Schedule,
+}
+
+impl Stage for RelayToInternet {
+    const NAME: &str = "relay-to-internet";
+    const SUMMARY: &str = "Delivers messages to the mail exchangers of their recipients' domains.";
+    const NEXT_STAGE: NextStage = NextStage::Never;
+    const ACTS_OUTSIDE: bool = true;
+
+    type Options = Options;
+
+    fn new(options: Options, setup: &Setup<'_>) -> Result<Self, Invalid> {
+        options.check_addressing()?;
+        Ok(Self {
+            resolver: setup.dns.clone(),
+            hops: Hops::new(&options, setup)?,
+            sts: StsCache::new(setup),
+            policy_file: options.tls_policy_file.unwrap_or_default(),
+            default_rule: Rule { level: options.tls, hosts: Vec::new() },
+            ip_versions: options.ip_versions,
+            max_addresses: options.max_addresses.get(),
+            concurrency: options.concurrency.get(),
+            schedule: options.schedule.checked()?,
+        })
+    }
+
+    async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
+        if let Some(domain) = only_domain(message) {
+            return Ok(Tour::new(self, domain, message, context).run().await);
+        }
+        let groups = message.envelope.split_by(|recipient| recipient.address.domain().clone());
+        Ok(groups.into_iter().map(|(_, part)| Next::goto(context.stage).envelope(part)).collect())
+    }
+
+    fn concurrency(&self) -> Option<usize> {
+        Some(self.concurrency)
+    }
+
+    fn destination(&self, message: &Message) -> Option<String> {
+        only_domain(message).map(Domain::to_string)
+    }
+}
+
+fn only_domain(message: &Message) -> Option<&Domain> {
+    let mut domains = message.envelope.addresses().map(|address| address.domain());
+    domains.next().filter(|&first| domains.all(|other| other == first))
+}
+
+impl Options {
+    fn check_addressing(&self) -> Result<(), Invalid> {
+        if !matches!(
+            self.ip_versions[..],
+            [_] | [IpVersion::V4, IpVersion::V6] | [IpVersion::V6, IpVersion::V4]
+        ) {
+            return Err(Invalid::new("IP_VERSIONS", "name ipv4, ipv6 or both, each once"));
+        }
+        match self.source_address[..] {
+            [] | [_] => Ok(()),
+            [one, other] if one.is_ipv4() != other.is_ipv4() => Ok(()),
+            _ => Err(Invalid::new("SOURCE_ADDRESS", "name at most one IPv4 and one IPv6 address")),
+        }
+    }
+}
+
+impl IpVersion {
+    fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+}

@@ -1,0 +1,308 @@
+//! One attempt at one domain: from host to host and address to address, until every recipient is
+//! decided on or a bound is reached.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use pepsi_features::tls_session::{Failure, Policy, ResultType};
+use pepsi_mail::{Domain, Status};
+use pepsi_net::dns::{self, Answer};
+use pepsi_net::smtp::Negotiation;
+use pepsi_net::tls::dane::Dane;
+use pepsi_net::{http, mta_sts};
+use pepsi_pipeline::{Context, Message, Outcome};
+use tokio::time::{Instant, timeout_at};
+
+use super::RelayToInternet;
+use super::exchangers::{self, Exchanger, Exchangers};
+use super::security::{Demands, SECURITY_FAILURE, Security, UNLISTED};
+use crate::delivery::Attempt;
+
+/// After this many servers have put a recipient off, the others would say the same.
+const MAX_SESSIONS: usize = 2;
+const DNS_FAILURE: Status = Status::new(4, 4, 3);
+
+pub struct Tour<'a> {
+    stage: &'a RelayToInternet,
+    domain: &'a Domain,
+    attempt: Attempt<'a>,
+    demands: Demands<'a>,
+    addresses_tried: usize,
+    /// Some address gave no session.
+    was_turned_away: bool,
+    has_met_itself: bool,
+}
+
+/// A host that may be used, and how.
+struct Target {
+    name: Domain,
+    addresses: Vec<IpAddr>,
+    dane: Option<Dane>,
+    ladder: Vec<Security>,
+}
+
+impl<'a> Tour<'a> {
+    pub fn new(
+        stage: &'a RelayToInternet,
+        domain: &'a Domain,
+        message: &'a Message,
+        context: &'a Context<'a>,
+    ) -> Self {
+        let rule = stage.policy_file.rule(domain).unwrap_or(&stage.default_rule);
+        Self {
+            stage,
+            domain,
+            attempt: Attempt::new(message, context),
+            demands: Demands::new(rule, message),
+            addresses_tried: 0,
+            was_turned_away: false,
+            has_met_itself: false,
+        }
+    }
+
+    pub async fn run(mut self) -> Outcome {
+        if let Some(exchangers) = self.prepare().await {
+            self.visit_all(&exchangers).await;
+        }
+        let is_down = self.was_turned_away && self.attempt.sessions == 0;
+        let outcome = self.attempt.conclude(&self.stage.schedule);
+        if is_down { outcome.destination_is_down() } else { outcome }
+    }
+
+    /// Learns what holds for the whole domain. Like the other steps, it gives nothing once it has
+    /// told the attempt why.
+    async fn prepare(&mut self) -> Option<Exchangers> {
+        let (domain, resolver) = (self.domain, &self.stage.resolver);
+        if domain.literal().is_some() {
+            return Some(Exchangers::literal(domain));
+        }
+        let answer = self.look_up("MX", domain, resolver.validated_mx(domain)).await?;
+        let chosen = Exchangers::choose(domain, answer, &self.attempt.context.site.hostname);
+        let exchangers = chosen.map_err(|fate| self.attempt.decide(&fate)).ok()?;
+        if self.demands.heeds_domain {
+            if resolver.lacks_dnssec() {
+                self.attempt.note("DANE is not checked: the name servers do not support DNSSEC");
+            }
+            self.discover_sts().await?;
+        }
+        Some(exchangers)
+    }
+
+    async fn discover_sts(&mut self) -> Option<()> {
+        let (domain, context) = (self.domain, self.attempt.context);
+        let found = timeout_at(context.deadline, self.stage.sts.discover(domain, context.store));
+        let found = match found.await {
+            Ok(found) => found.map_err(|error| error.to_string()),
+            Err(_) => Err("the time for this attempt ran out".into()),
+        };
+        let refuse = |why| self.attempt.refuse(DNS_FAILURE, format!("MTA-STS of {domain}: {why}"));
+        let found = found.map_err(refuse).ok()?;
+        if let Some(error) = found.error {
+            self.attempt.note(format!("the MTA-STS policy of {domain} cannot be had: {error}"));
+            let result = match error {
+                mta_sts::Error::Invalid(_) => ResultType::StsPolicyInvalid,
+                mta_sts::Error::Fetch(http::Error::Certificate(_)) => ResultType::StsWebpkiInvalid,
+                _ => ResultType::StsPolicyFetchError,
+            };
+            self.attempt.count(domain, Policy::sts(domain, ""), Some(Failure::new(result, error)));
+        }
+        self.attempt.write(found.writes);
+        (self.demands.sts, self.demands.is_sts_unknown) = (found.policy, found.is_unsure);
+        Some(())
+    }
+
+    async fn visit_all(&mut self, exchangers: &Exchangers) {
+        let mut demoted = Vec::new();
+        for host in &exchangers.hosts {
+            if self.is_over() || self.has_met_itself {
+                break;
+            }
+            let Some(target) = self.examine(host, exchangers).await.map(Arc::new) else { continue };
+            for &address in &target.addresses {
+                match self.stage.hops.is_demoted(address, self.attempt.context.now) {
+                    true => demoted.push((target.clone(), address)),
+                    false if self.has_met_itself => {}
+                    false => self.visit(&target, address).await,
+                }
+            }
+            if self.has_met_itself && host.preference == exchangers.hosts[0].preference {
+                self.attempt.decide(&exchangers::looping(self.domain));
+            }
+        }
+        for (target, address) in demoted {
+            self.visit(&target, address).await;
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        self.attempt.is_over()
+            || self.attempt.sessions >= MAX_SESSIONS
+            || self.addresses_tried >= self.stage.max_addresses
+    }
+
+    async fn examine(&mut self, host: &Exchanger, exchangers: &Exchangers) -> Option<Target> {
+        let (name, stage) = (&host.name, self.stage);
+        let (addresses, dane) = match name.literal() {
+            Some(address) => (vec![address], None),
+            None => {
+                let found = self.addresses(name, exchangers).await?;
+                let dane = self.dane(name, &found, exchangers).await?;
+                (found.records, dane)
+            }
+        };
+        let mut addresses = exchangers::in_order(&addresses, &stage.ip_versions);
+        if addresses.is_empty() {
+            let reason = format!("{name} has no address that IP_VERSIONS allows");
+            self.attempt.refuse(Status::new(4, 4, 4), reason);
+            return None;
+        }
+        // A host with many addresses leaves tries to the others.
+        if exchangers.hosts.len() > 1 {
+            addresses.truncate(stage.max_addresses.div_ceil(2));
+        }
+        match self.demands.ladder(name, exchangers, dane.as_ref()) {
+            Ok(ladder) => Some(Target { name: name.clone(), addresses, dane, ladder }),
+            Err(objection) => {
+                if let Some(result) = objection.result {
+                    let policy = self.demands.reported_policy(self.domain, None);
+                    self.count_failure(policy, name, result, objection.reason);
+                }
+                self.attempt.refuse(objection.status, format!("{name}: {}", objection.reason));
+                None
+            }
+        }
+    }
+
+    async fn addresses(
+        &mut self,
+        name: &Domain,
+        exchangers: &Exchangers,
+    ) -> Option<Answer<IpAddr>> {
+        let found =
+            self.look_up("address", name, self.stage.resolver.validated_addresses(name)).await?;
+        match (found.records.is_empty(), exchangers.is_implicit) {
+            (false, _) => return Some(found),
+            (true, true) => self.attempt.refuse(
+                Status::new(5, 4, 4),
+                format!("{name} has neither an MX record nor an address"),
+            ),
+            // The domain wants mail, so someone may mend this.
+            (true, false) => self
+                .attempt
+                .refuse(Status::new(4, 4, 4), format!("the mail exchanger {name} has no address")),
+        }
+        None
+    }
+
+    async fn dane(
+        &mut self,
+        name: &Domain,
+        addresses: &Answer<IpAddr>,
+        exchangers: &Exchangers,
+    ) -> Option<Option<Dane>> {
+        if !self.demands.heeds_domain {
+            return Some(None);
+        }
+        let find = Dane::find(&self.stage.resolver, name, addresses, self.stage.hops.port);
+        let mut dane = self.look_up("TLSA", name, find).await?;
+        // RFC 7672 §3.2.2.
+        if let Some(dane) = dane.as_mut().filter(|_| exchangers.is_secure) {
+            dane.other_names.push(self.domain.to_string());
+            dane.other_names.extend(exchangers.canonical_name.clone());
+        }
+        Some(dane)
+    }
+
+    async fn look_up<T>(
+        &mut self,
+        kind: &str,
+        name: &Domain,
+        lookup: impl Future<Output = Result<T, dns::Error>>,
+    ) -> Option<T> {
+        let error = match timeout_at(self.attempt.context.deadline, lookup).await {
+            Ok(Ok(found)) => return Some(found),
+            Ok(Err(error)) => error,
+            Err(_) => dns::Error::Temporary("the time for this attempt ran out".into()),
+        };
+        let reason = format!("{kind} records of {name}: {error}");
+        // A name server that validates reports a bogus TLSA record as a mere failure.
+        let is_invalid = error == dns::Error::Bogus || kind == "TLSA";
+        if is_invalid {
+            self.count_failure(
+                Policy::tlsa(name, Vec::new()),
+                name,
+                ResultType::DnssecInvalid,
+                &reason,
+            );
+        }
+        self.attempt.refuse(if is_invalid { SECURITY_FAILURE } else { DNS_FAILURE }, reason);
+        None
+    }
+
+    /// Goes down the ladder for as long as it is TLS that fails.
+    async fn visit(&mut self, target: &Target, address: IpAddr) {
+        if self.is_over() {
+            return;
+        }
+        self.addresses_tried += 1;
+        let hops = &self.stage.hops;
+        let mut ladder = target.ladder.iter().enumerate().peekable();
+        while let Some((step, security)) = ladder.next() {
+            let hop = match hops.get(&target.name, address, security) {
+                Ok(hop) => hop,
+                Err(error) => {
+                    return self
+                        .attempt
+                        .refuse(SECURITY_FAILURE, format!("{}: {error}", target.name));
+                }
+            };
+            let start = Instant::now();
+            let visit = hop.deliver(&mut self.attempt).await;
+            // The lower steps are no news to the domain, whose policy has already failed.
+            if step == 0 {
+                visit.negotiations.iter().for_each(|it| self.count(target, it));
+            }
+            let Some(failure) = visit.failure else { return };
+            let has_tls_failed = visit.negotiations.last().is_some_and(|it| it.result.is_err());
+            if has_tls_failed && ladder.peek().is_some() && !self.attempt.is_over() {
+                let (server, cause) = (hop.server(), failure.cause);
+                self.attempt.note(format!("{server}: TLS failed, so less is tried: {cause}"));
+                continue;
+            }
+            if start.elapsed() >= hops.timeouts.connect_timeout.min(hops.timeouts.command_timeout) {
+                hops.demote(address, self.attempt.context.store.now());
+            }
+            self.has_met_itself |= failure.is_loop();
+            self.was_turned_away |= !failure.is_loop();
+            return;
+        }
+    }
+
+    fn count(&mut self, target: &Target, negotiation: &Negotiation) {
+        let policy = self.demands.reported_policy(self.domain, target.dane.as_ref());
+        let is_by_dane = matches!(target.ladder[..], [Security::Dane(_)]);
+        // Only a policy in testing lets such a host be tried.
+        if !is_by_dane && self.demands.is_listed(&target.name) == Some(false) {
+            return self.count_failure(
+                policy,
+                &target.name,
+                ResultType::ValidationFailure,
+                UNLISTED,
+            );
+        }
+        self.attempt.count_negotiation(self.domain, policy, &target.name, negotiation);
+    }
+
+    fn count_failure(
+        &mut self,
+        policy: Policy,
+        host: &Domain,
+        result: ResultType,
+        why: impl Display,
+    ) {
+        let failure =
+            Failure { receiving_mx_hostname: Some(host.to_string()), ..Failure::new(result, why) };
+        self.attempt.count(self.domain, policy, Some(failure));
+    }
+}
