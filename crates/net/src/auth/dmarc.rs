@@ -3,6 +3,8 @@
 //! The organisational domain is found by walking up the DNS (RFC 9989 §4.10), so there is no
 //! public suffix list to keep fresh.
 
+use std::fmt;
+
 use futures_util::future::join_all;
 use mail_auth::common::parse::TxtRecordParser;
 pub use mail_auth::dmarc::Dmarc as Record;
@@ -172,6 +174,16 @@ impl Policy {
         let percentage = sound.iter().find_map(|tag| tag.strip_prefix("pct=")?.parse::<u8>().ok());
         let is_on_trial = record.t || percentage.is_some_and(|percentage| percentage < 100);
         Ok(Some(Self { domain, record, action: Action::None, is_on_trial }))
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Quarantine => "quarantine",
+            Self::Reject => "reject",
+        })
     }
 }
 

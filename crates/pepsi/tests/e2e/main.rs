@@ -5,6 +5,7 @@
 
 pub mod support;
 
+mod authentication;
 mod config;
 mod dispatcher;
 mod durability;

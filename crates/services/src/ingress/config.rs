@@ -15,6 +15,7 @@ use pepsi_net::tls::server::ServerTls;
 use pepsi_pipeline::Site;
 use pepsi_smtp::server::Settings;
 
+use super::sender::SenderOptions;
 use super::socket::{Endpoint, FileMode};
 
 const SECTION: &str = "pepsi-ingress";
@@ -61,6 +62,7 @@ options! {
         /// Open connections from one IPv4 address or IPv6 /64 outside MYNETWORKS.
         pub max_connections_per_client: NonZeroUsize = "50",
         pub timeouts: Timeouts,
+        pub sender: SenderOptions,
         /// Mail is deferred while the file system of DATA_DIR has less space than this.
         pub disk_reserve: Size = "256MiB",
     }
@@ -149,6 +151,9 @@ impl IngressOptions {
         // RFC 5321 §4.5.3.1.4.
         if self.max_line_length.0 < 512 {
             return Some(Invalid::new("MAX_LINE_LENGTH", "SMTP needs at least 512 bytes"));
+        }
+        if self.sender.sender_check_timeout.is_zero() {
+            return Some(Invalid::new("SENDER_CHECK_TIMEOUT", "no answer can arrive in no time"));
         }
         let limits = [
             ("MAX_MESSAGE_SIZE", self.max_message_size.0 == 0),

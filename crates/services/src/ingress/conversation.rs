@@ -15,6 +15,7 @@ use super::config::{Listener, Mode};
 use super::draft::Draft;
 use super::link::{Interruption, Link};
 use super::seats::Seat;
+use super::sender::{Checked, Checks};
 use super::socket::Stream;
 use super::{Shared, policy};
 
@@ -31,6 +32,8 @@ struct Conversation {
     header: Option<Header>,
     /// The message that is arriving, from its header on, unless it is doomed.
     draft: Option<Draft>,
+    /// The checks of the latest `MAIL`, unless the client has authenticated.
+    checks: Option<Box<Checks>>,
     /// Temporary refusals since the last accepted message.
     deferrals: usize,
 }
@@ -64,6 +67,7 @@ pub fn begin(
         tls: None,
         header: None,
         draft: None,
+        checks: None,
         deferrals: 0,
     });
     conversation.run(seat)
@@ -159,7 +163,10 @@ impl Conversation {
     async fn mail(&mut self, transaction: Transaction) {
         let size = transaction.declared_size.unwrap_or(0);
         match policy::check_capacity(&self.listener, self.shared.intake.store(), size) {
-            Ok(()) => self.session.accept_mail(transaction),
+            Ok(()) => {
+                self.checks = self.begin_checks(&transaction.envelope);
+                self.session.accept_mail(transaction);
+            }
             Err(reply) => self.refuse(&transaction.envelope, &reply).await,
         }
     }
@@ -179,6 +186,9 @@ impl Conversation {
         self.header = Some(header.clone());
         match policy::check_header(&self.listener, &header) {
             Ok(()) => {
+                if let Some(checks) = &mut self.checks {
+                    checks.read_header(&header, self.shared.intake.store().now());
+                }
                 self.draft = Some(Draft { header, body: self.shared.intake.store().write_body() })
             }
             Err(reply) => self.session.doom(reply),
@@ -206,9 +216,13 @@ impl Conversation {
 
     async fn commit(&mut self, transaction: &Transaction, rest: &[u8]) -> Result<Accepted, Reply> {
         let draft = self.extended_draft(rest).await?;
-        let origin = self.origin(transaction);
-        let (client, site) = (self.client_name(), &self.listener.site);
-        let committed = draft.commit(transaction, origin, &client, site, &self.shared.intake).await;
+        let (envelope, mut origin) = (&transaction.envelope, self.origin(transaction));
+        let checked = match self.checks.take() {
+            Some(checks) => checks.finish().await?.judge(&self.listener, envelope, &mut origin)?,
+            None => Checked::default(),
+        };
+        let (client, site, intake) = (self.client_name(), &self.listener.site, &self.shared.intake);
+        let committed = draft.commit(transaction, origin, checked, &client, site, intake).await;
         committed.map_err(policy::trouble)
     }
 
@@ -217,6 +231,9 @@ impl Conversation {
         let mut draft = self.draft.take().ok_or_else(|| policy::trouble("a body has no header"))?;
         policy::check_disk(&self.listener, self.shared.intake.store(), piece.len() as u64)?;
         draft.body.write(piece).await.map_err(policy::trouble)?;
+        if let Some(checks) = &mut self.checks {
+            checks.read_body(piece).await;
+        }
         Ok(draft)
     }
 
@@ -269,6 +286,13 @@ impl Conversation {
             authserv_id: self.listener.site.hostname.to_string(),
             ..Origin::default()
         }
+    }
+
+    fn begin_checks(&self, envelope: &Envelope) -> Option<Box<Checks>> {
+        let helo = self.session.hello().map_or("", |hello| &hello.name);
+        let begin =
+            || Checks::begin(&self.listener, &self.shared.intake, self.client, helo, envelope);
+        self.auth_method.is_none().then(begin)
     }
 
     /// Such as `mail.example.com [192.0.2.1]`.

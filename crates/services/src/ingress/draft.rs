@@ -10,6 +10,7 @@ use tracing::info;
 
 use super::policy;
 use super::received::Received;
+use super::sender::{self, Checked};
 
 /// Dropping it gives up what was stored of the body.
 pub struct Draft {
@@ -23,6 +24,7 @@ impl Draft {
         self,
         transaction: &Transaction,
         origin: Origin,
+        Checked { auth, writes }: Checked,
         client: &str,
         site: &Site,
         intake: &Intake,
@@ -31,6 +33,7 @@ impl Draft {
         let envelope = transaction.envelope.clone();
         let store = intake.store();
         let id = store.next_id().await?;
+        sender::remove_forged_results(&mut header, &site.hostname);
         Received {
             origin: &origin,
             envelope: &envelope,
@@ -38,7 +41,8 @@ impl Draft {
             time: store.now(),
         }
         .prepend_to(&mut header, id);
-        let mut state = seed(origin, &envelope, site);
+        sender::prepend_results(&mut header, &origin);
+        let mut state = seed(origin, auth, &envelope, site);
         if transaction.require_tls {
             state.set(key::REQUIRETLS, true);
         }
@@ -48,7 +52,7 @@ impl Draft {
         let recipients = message.envelope.recipients.len();
         let message_id = message.header.message_id().unwrap_or_default();
         let event = Event::new(Kind::Accepted, format!("{size} bytes from {client}"));
-        let (stage, writes) = (StageName::init(), Default::default());
+        let stage = StageName::init();
         let accepted = intake.accept(Arrival { id, stage, message, event, writes }).await?;
         info!(%id, client, from, recipients, size, message_id, "accepted");
         Ok(accepted)
@@ -56,11 +60,11 @@ impl Draft {
 }
 
 /// `dsn` is not among these keys, since it travels in the envelope.
-fn seed(origin: Origin, envelope: &Envelope, site: &Site) -> State {
+fn seed(origin: Origin, auth: Auth, envelope: &Envelope, site: &Site) -> State {
     let mut state = State::NULL;
     state.set(key::LOCAL_ORIGIN, origin.auth_method.is_some());
     state.set(key::ORIGIN, origin);
-    state.set(key::AUTH, Auth::default());
+    state.set(key::AUTH, auth);
     // With any other recipient, naming the postmaster would get spam past that one's gates.
     if envelope.addresses().all(|address| policy::is_our_postmaster(site, address)) {
         state.set(key::SPAM, false);

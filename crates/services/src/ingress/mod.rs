@@ -11,6 +11,7 @@ mod link;
 mod policy;
 mod received;
 mod seats;
+mod sender;
 mod socket;
 
 use std::collections::HashMap;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use pepsi_mail::state::Origin;
+use pepsi_mail::state::{Origin, Verdict};
 use pepsi_mail::{Domain, Envelope, Header, compose};
 
 pub struct Received<'a> {
@@ -38,9 +38,13 @@ impl Received<'_> {
         let is_literal = helo.starts_with('[') && helo.parse::<Domain>().is_ok();
         let is_kept = |c: char| is_literal || c.is_ascii_alphanumeric() || "-._".contains(c);
         let name: String = helo.chars().map(|c| if is_kept(c) { c } else { '?' }).collect();
+        // Anyone can give an address any name, so only a confirmed one is shown.
+        let host = self.origin.reverse_dns.as_ref();
+        let host = host.filter(|_| self.origin.iprev == Some(Verdict::Pass));
+        let host = host.map(|host| format!("{host} ")).unwrap_or_default();
         match self.origin.remote_ip {
-            Some(IpAddr::V4(address)) => format!("{name} ([{address}])"),
-            Some(IpAddr::V6(address)) => format!("{name} ([IPv6:{address}])"),
+            Some(IpAddr::V4(address)) => format!("{name} ({host}[{address}])"),
+            Some(IpAddr::V6(address)) => format!("{name} ({host}[IPv6:{address}])"),
             None => format!("{name} (local socket)"),
         }
     }

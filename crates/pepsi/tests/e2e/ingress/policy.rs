@@ -60,7 +60,10 @@ fn a_strangers_message_gets_exactly_the_specified_state() -> TestResult {
     let expected = json!({
         "origin": {
             "remote_ip": "127.0.0.2", "helo": "old.test", "esmtp": false, "smtputf8": false,
-            "body_8bit": false, "declared_size": null, "tls": null, "reverse_dns": null,
+            "body_8bit": false, "declared_size": null, "tls": null,
+            "reverse_dns": "localhost", "iprev": "fail",
+            "ar_results": ";\r\n\tiprev=fail policy.iprev=127.0.0.2;\r\n\t\
+                           spf=none smtp.mailfrom=far.test;\r\n\tdkim=none;\r\n\tdmarc=none",
             "listener": { "local_addr": server.address("mx")?.to_string(), "mode": "plain" },
             "authserv_id": "mx.example.org",
         },

@@ -1,0 +1,144 @@
+//! Checks who a stranger's message is from: iprev, SPF, DKIM and DMARC.
+//!
+//! Each look-up starts as soon as its question is known, and the body is hashed as it arrives, so
+//! little is left to do after the final dot. That rest takes at most `SENDER_CHECK_TIMEOUT`.
+//! Nothing here runs for an authenticated client, except [`remove_forged_results`].
+
+mod field;
+mod findings;
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+pub use field::{prepend_results, remove_forged_results};
+pub use findings::Checked;
+use findings::Findings;
+use jiff::Timestamp;
+use pepsi_config::options;
+use pepsi_mail::state::Verdict;
+use pepsi_mail::{Envelope, Header};
+use pepsi_net::auth::dkim::{Keys, Verifier};
+use pepsi_net::auth::dmarc::{Author, Policy};
+use pepsi_net::auth::iprev::{self, Iprev};
+use pepsi_net::auth::spf::{self, Spf};
+use pepsi_net::auth::{Lookups, Unanswered};
+use pepsi_net::dns::Resolver;
+use pepsi_pipeline::{Intake, compute};
+use pepsi_smtp::Reply;
+use tokio_util::task::AbortOnDropHandle as Task;
+
+use super::config::Listener;
+use super::policy;
+
+/// Hashing this much costs less than handing it to another thread.
+const SMALL_PIECE: usize = 16 << 10;
+
+options! {
+    #[derive(Clone, Copy)]
+    pub(super) struct SenderOptions {
+        /// How long the look-ups for iprev, SPF, DKIM and DMARC may take before they give temperror.
+        pub sender_check_timeout: Duration = "20s",
+        /// Refuse mail that fails DMARC if its domain asks for that.
+        pub dmarc_reject: bool = "no",
+    }
+}
+
+/// The checks of one message, from `MAIL` on. Dropping them ends their look-ups.
+pub struct Checks {
+    dns: Resolver,
+    patience: Duration,
+    /// `None` for a client without an IP address.
+    client: Option<(Task<Iprev>, Task<Spf>)>,
+    author: Author,
+    policy: Option<Task<Result<Option<Policy>, Unanswered>>>,
+    signatures: Option<(Verifier, Task<Keys>)>,
+}
+
+impl Checks {
+    pub fn begin(
+        listener: &Listener,
+        intake: &Intake,
+        client: Option<IpAddr>,
+        helo: &str,
+        envelope: &Envelope,
+    ) -> Box<Self> {
+        let dns = intake.pipeline().dns.clone();
+        let patience = listener.ingress.sender.sender_check_timeout;
+        let client = client.map(|client| {
+            let (for_iprev, for_spf) = (Lookups::new(&dns, patience), Lookups::new(&dns, patience));
+            let query = spf::Query {
+                client,
+                helo: helo.to_owned(),
+                mail_from: envelope.mail_from().to_owned(),
+                receiver: listener.site.hostname.clone(),
+            };
+            let iprev = start(async move { iprev::check(&for_iprev, client).await });
+            (iprev, start(async move { spf::check(&for_spf, &query).await }))
+        });
+        let author = Author::Missing;
+        Box::new(Self { dns, patience, client, author, policy: None, signatures: None })
+    }
+
+    pub fn read_header(&mut self, header: &Header, now: Timestamp) {
+        let lookups = Lookups::new(&self.dns, self.patience);
+        self.author = Author::of(header);
+        self.signatures = Verifier::new(header, self.author.domain(), now).map(|verifier| {
+            let keys = start(verifier.fetch_keys(&lookups));
+            (verifier, keys)
+        });
+        let find = |author| start(async move { Policy::find(&lookups, &author).await });
+        self.policy = self.author.domain().cloned().map(find);
+    }
+
+    pub async fn read_body(&mut self, piece: &[u8]) {
+        let Some((mut verifier, keys)) = self.signatures.take() else { return };
+        if piece.len() <= SMALL_PIECE {
+            verifier.hash(piece);
+        } else {
+            let piece = piece.to_vec();
+            verifier = compute(move || {
+                verifier.hash(&piece);
+                verifier
+            })
+            .await;
+        }
+        self.signatures = Some((verifier, keys));
+    }
+
+    pub async fn finish(self: Box<Self>) -> Result<Findings, Reply> {
+        let lookups = Lookups::new(&self.dns, self.patience);
+        let dkim = match self.signatures {
+            Some((verifier, keys)) => {
+                let keys = result_of(keys).await?;
+                compute(move || verifier.finish(keys)).await
+            }
+            None => Vec::new(),
+        };
+        let (iprev, spf) = match self.client {
+            Some((iprev, spf)) => (Some(result_of(iprev).await?), result_of(spf).await?),
+            None => (None, Spf::default()),
+        };
+        let policy = match self.policy {
+            Some(policy) => result_of(policy).await?,
+            None => Ok(None),
+        };
+        let (dmarc, governed) = match (&self.author, policy) {
+            (Author::Domain(author), Ok(Some(policy))) => {
+                let aligned = policy.align(&lookups, author, &spf, &dkim).await;
+                (aligned.verdict(), Some((policy, aligned)))
+            }
+            (_, Err(_)) => (Verdict::Temperror, None),
+            (Author::Domain(_) | Author::Missing, _) => (Verdict::None, None),
+            (Author::Malformed | Author::Ambiguous, _) => (Verdict::Permerror, None),
+        };
+        Ok(Findings { iprev, spf, dkim, author: self.author, dmarc, governed })
+    }
+}
+
+fn start<T: Send + 'static>(check: impl Future<Output = T> + Send + 'static) -> Task<T> {
+    Task::new(tokio::spawn(check))
+}
+
+async fn result_of<T>(task: Task<T>) -> Result<T, Reply> {
+    task.await.map_err(|error| policy::trouble(format!("a sender check broke off: {error}")))
+}
