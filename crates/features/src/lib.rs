@@ -5,6 +5,7 @@
 //! outcome.
 
 pub mod day;
+pub mod dmarc_result;
 pub mod mta_sts;
 pub mod report_job;
 pub mod tls_session;

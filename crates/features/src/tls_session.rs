@@ -93,9 +93,7 @@ impl Session {
     pub fn record(&self, now: Timestamp) -> Transaction {
         let policy = json!(self.policy).to_string();
         let failure = json!(self.failure.clone().map(Failure::tidied)).to_string();
-        // A policy can be longer than PostgreSQL lets a key be.
-        let key = digest(&SHA256, format!("{policy}{failure}").as_bytes());
-        let key: String = key.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let key = hex_digest(&format!("{policy}{failure}"));
         let count = "INSERT INTO tls_session VALUES ($1, $2, $3, $4, $5, 1, $6)
                      ON CONFLICT (day, domain, digest)
                      DO UPDATE SET sessions = tls_session.sessions + 1";
@@ -152,6 +150,11 @@ impl Failure {
             ..self
         }
     }
+}
+
+/// Stands in a key for a text that can be longer than PostgreSQL lets a key be.
+pub(crate) fn hex_digest(text: &str) -> String {
+    digest(&SHA256, text.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The domains that have sessions on `day`, in order.

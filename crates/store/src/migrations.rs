@@ -30,12 +30,14 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0001_queue", per_engine),
     migration!("0002_reports"),
     migration!("0003_mta_sts"),
+    migration!("0004_dmarc"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
 /// its primary key.
 pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     // One to a line.
+    ("dmarc_result", "day, domain, digest"),
     ("mta_sts_policy", "domain"),
     ("once", "name"),
     ("report_job", "kind, day, domain"),

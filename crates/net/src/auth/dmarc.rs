@@ -7,8 +7,8 @@ use std::fmt;
 
 use futures_util::future::join_all;
 use mail_auth::common::parse::TxtRecordParser;
-pub use mail_auth::dmarc::Dmarc as Record;
-use mail_auth::dmarc::{Alignment, Policy as Requested, Psd};
+pub use mail_auth::dmarc::{Alignment, Dmarc as Record};
+use mail_auth::dmarc::{Policy as Requested, Psd};
 use mail_parser::HeaderValue;
 use mail_parser::parsers::MessageStream;
 use pepsi_mail::state::Verdict;

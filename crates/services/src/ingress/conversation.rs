@@ -218,7 +218,10 @@ impl Conversation {
         let draft = self.extended_draft(rest).await?;
         let (envelope, mut origin) = (&transaction.envelope, self.origin(transaction));
         let checked = match self.checks.take() {
-            Some(checks) => checks.finish().await?.judge(&self.listener, envelope, &mut origin)?,
+            Some(checks) => {
+                let (findings, store) = (checks.finish().await?, self.shared.intake.store());
+                findings.judge(&self.listener, store, envelope, &mut origin).await?
+            }
             None => Checked::default(),
         };
         let (client, site, intake) = (self.client_name(), &self.listener.site, &self.shared.intake);

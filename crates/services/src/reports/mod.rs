@@ -4,6 +4,7 @@
 //! only says which domains it has something for, and writes the report.
 
 mod daily;
+mod dmarc;
 mod report;
 pub mod tls;
 
@@ -135,6 +136,8 @@ async fn run(intake: Intake, config: watch::Receiver<Config>) {
             if round.config.send {
                 round.work_on(&tls::Tls).await;
             }
+            // There is something to send only where ingress has been told to count.
+            round.work_on(&dmarc::Dmarc).await;
         }
         tokio::time::sleep(pause).await;
     }

@@ -152,7 +152,7 @@ impl Report {
         Ok(body.into())
     }
 
-    fn compressed(&self) -> io::Result<Vec<u8>> {
+    pub fn compressed(&self) -> io::Result<Vec<u8>> {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         encoder.write_all(&self.content)?;
         encoder.finish()

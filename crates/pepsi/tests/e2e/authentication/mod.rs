@@ -2,6 +2,7 @@
 
 mod dkim;
 mod dmarc;
+mod reports;
 mod spf_suite;
 
 use std::fs;

@@ -1,13 +1,20 @@
 //! What the checks of a message found, and what follows from that.
 
+use std::net::IpAddr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use pepsi_features::dmarc_result::{Evaluation, Signature, Treatment};
 use pepsi_mail::state::{Auth, Origin, Verdict};
 use pepsi_mail::{Envelope, Status};
-use pepsi_net::auth::dkim::Dkim;
+use pepsi_net::auth::dkim::{Dkim, Signer};
 use pepsi_net::auth::dmarc::{Action, Aligned, Author, Policy};
 use pepsi_net::auth::iprev::Iprev;
 use pepsi_net::auth::spf::Spf;
 use pepsi_smtp::Reply;
-use pepsi_store::Transaction;
+use pepsi_store::{Store, Transaction};
+use tokio::time::timeout;
+use tracing::debug;
 
 use super::field;
 use crate::ingress::config::Listener;
@@ -15,6 +22,9 @@ use crate::ingress::policy::is_our_postmaster;
 
 const AMBIGUOUS: Reply =
     Reply::fixed(550, Status::REFUSED_BY_POLICY, "A message needs one From field, with one domain");
+
+/// How long a refusal may delay its reply for the sake of a report.
+const COUNT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Findings {
     pub(super) iprev: Option<Iprev>,
@@ -35,18 +45,29 @@ pub struct Checked {
 
 impl Findings {
     /// Refuses the message, or completes its `origin`.
-    pub fn judge(
+    pub async fn judge(
         &self,
         listener: &Listener,
+        store: &Store,
         envelope: &Envelope,
         origin: &mut Origin,
     ) -> Result<Checked, Reply> {
-        match self.refusal(listener, envelope) {
-            Some(reply) => Err(reply),
-            None => {
-                Ok(Checked { auth: self.record(origin, envelope), writes: Transaction::default() })
-            }
+        let refusal = self.refusal(listener, envelope);
+        // A deferred message is counted when it comes again.
+        let is_final = refusal.as_ref().is_none_or(Reply::is_permanent);
+        let client = origin.remote_ip.filter(|_| listener.ingress.sender.dmarc_reports && is_final);
+        let count =
+            client.and_then(|client| self.count(client, envelope, refusal.is_some(), store.now()));
+        let Some(reply) = refusal else {
+            let writes = count.unwrap_or_default();
+            return Ok(Checked { auth: self.record(origin, envelope), writes });
+        };
+        if let Some(count) = count
+            && !matches!(timeout(COUNT_PATIENCE, store.commit(count)).await, Ok(Ok(_)))
+        {
+            debug!("a refusal may be missing from a DMARC report");
         }
+        Err(reply)
     }
 
     fn refusal(&self, listener: &Listener, envelope: &Envelope) -> Option<Reply> {
@@ -104,5 +125,38 @@ impl Findings {
             dkim_domains: Some(signers).filter(|signers| !signers.is_empty()),
             ..Auth::default()
         }
+    }
+
+    /// The write that counts the message for a report, if its domain asks for reports.
+    fn count(
+        &self,
+        client: IpAddr,
+        envelope: &Envelope,
+        is_refused: bool,
+        now: Timestamp,
+    ) -> Option<Transaction> {
+        let (policy, aligned) = self.governed.as_ref().filter(|it| !it.0.record.rua.is_empty())?;
+        let is_unwanted = self.dmarc != Verdict::Pass && policy.action != Action::None;
+        let signatures = self.dkim.iter().filter_map(|Dkim { verdict, signer, .. }| {
+            let Signer { domain, selector } = signer.as_ref()?;
+            let (domain, selector) = (domain.to_string(), selector.to_string());
+            Some(Signature { domain, selector, result: *verdict })
+        });
+        let evaluation = Evaluation {
+            source_ip: client,
+            header_from: self.author.domain()?.to_string(),
+            is_spf_aligned: aligned.spf == Verdict::Pass,
+            is_dkim_aligned: aligned.dkim == Verdict::Pass,
+            treatment: match (is_refused, is_unwanted) {
+                (true, _) => Treatment::Refused,
+                (false, true) => Treatment::Spared,
+                (false, false) => Treatment::Accepted,
+            },
+            spf_domain: self.spf.domain.as_deref().unwrap_or_default().to_owned(),
+            has_envelope_sender: envelope.sender.is_some(),
+            spf: self.spf.verdict,
+            signatures: signatures.collect(),
+        };
+        Some(evaluation.record(&policy.domain, now))
     }
 }

@@ -40,6 +40,8 @@ options! {
         pub sender_check_timeout: Duration = "20s",
         /// Refuse mail that fails DMARC if its domain asks for that.
         pub dmarc_reject: bool = "no",
+        /// Count DMARC results, and report them daily to the domains that ask for that.
+        pub dmarc_reports: bool = "no",
     }
 }
 
