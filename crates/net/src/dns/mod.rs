@@ -95,11 +95,6 @@ impl Resolver {
         Ok(Self(Arc::new(resolver.map_err(|error| Invalid::new("SERVERS", error))?), validator))
     }
 
-    /// mail-auth, asking through this resolver and its cache.
-    pub fn authenticator(&self) -> mail_auth::MessageAuthenticator {
-        mail_auth::MessageAuthenticator(self.hickory().clone())
-    }
-
     pub(crate) fn hickory(&self) -> &TokioResolver {
         &self.0
     }
