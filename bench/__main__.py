@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from . import pepsi, postfix, report
+from . import backlog, pepsi, postfix, report
 from .loads import LOADS, Load
 from .measure import Contender, Round, measure
 from .processes import BenchError
@@ -16,6 +16,9 @@ from .processes import BenchError
 def main() -> None:
     options = _parse_arguments()
     contenders = _contenders(options)
+    if options.backlog:
+        print(backlog.table(contenders, options.messages))
+        return
     results = {}
     for name in options.load or LOADS:
         load = replace(LOADS[name], messages=options.messages or LOADS[name].messages)
@@ -35,6 +38,11 @@ def _parse_arguments() -> argparse.Namespace:
     add("--messages", type=count, metavar="N", help="per round (default: depends on the load)")
     add("--rounds", type=count, metavar="N", default=3, help="per server and load (default: 3)")
     add("--no-postfix", action="store_true", help="measure Pepsi alone, which needs no root")
+    add(
+        "--backlog",
+        action="store_true",
+        help="instead, time Pepsi's mail behind a domain that hangs",
+    )
     return parser.parse_args()
 
 
@@ -46,7 +54,7 @@ def count(text: str) -> int:
 
 def _contenders(options: argparse.Namespace) -> dict[str, Contender]:
     contenders: dict[str, Contender] = {}
-    if not options.no_postfix:
+    if not (options.no_postfix or options.backlog):
         contenders[report.POSTFIX] = partial(postfix.serve, postfix.daemon_folder())
     binary = options.binary.resolve(strict=True) if options.binary else pepsi.build()
     for engine in options.engine or pepsi.ENGINES:

@@ -13,10 +13,13 @@ class Load:
     messages: int
     size: int = 4 * KIB
     connections: int = 20
+    recipient: str = "bo@sink.test"
     connection_per_message: bool = False
     signed: bool = False
     # Pepsi only: Postfix has no counterpart, and relays as usual.
     advancing_stages: int = 0
+    # Pepsi only: it looks up each domain's mail exchanger instead of using a smarthost.
+    by_mx: bool = False
 
 
 LOADS = {

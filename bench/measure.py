@@ -5,8 +5,8 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from . import signing
 from .loads import Load
 from .processes import (
     BenchError,
+    Process,
     cpu_seconds,
     free_port,
     output_of,
@@ -39,8 +40,11 @@ class Server:
 
     # The roots of the process trees that do its work.
     pids: list[int]
-    queue_is_empty: Callable[[], bool]
+    queue_length: Callable[[], int]
     idle_bytes: int | None = None
+
+    def queue_is_empty(self) -> bool:
+        return self.queue_length() == 0
 
 
 @dataclass(frozen=True)
@@ -55,36 +59,39 @@ Contender = Callable[[Setting], AbstractContextManager[Server]]
 
 def measure(contender: Contender, load: Load) -> Round:
     """Fails, and keeps the logs, unless the sink gets as many messages as were sent."""
+    with round_folder() as folder:
+        return _measure_in(folder, contender, load)
+
+
+@contextmanager
+def round_folder() -> Iterator[Path]:
+    """A folder that is deleted unless the round fails."""
     # Not /tmp, which may be in memory, where a durable write costs nothing.
     folder = Path(tempfile.mkdtemp(prefix="pepsi-bench.", dir="/var/tmp"))
     folder.chmod(0o755)
     try:
-        result = _measure_in(folder, contender, load)
+        yield folder
     except BenchError as error:
         raise BenchError(f"{error}; the logs are in {folder}") from error
     shutil.rmtree(folder)
-    return result
 
 
 def _measure_in(folder: Path, contender: Contender, load: Load) -> Round:
-    sink_port, counter = free_port(), folder / "sink.log"
-    with running(_sink_command(sink_port), counter) as sink:
-        wait_for_greeting(sink, sink_port)
-        setting = Setting(load, folder, free_port(), sink_port)
-        with contender(setting) as server:
-            # This round must not pay for what the last one left unwritten.
-            os.sync()
-            cpu_before, start = cpu_seconds(server.pids), time.monotonic()
-            output_of(*_source_command(setting))
-            wait_until("every message", lambda: _arrivals(counter) >= load.messages, seconds=300)
-            seconds = time.monotonic() - start
-            cpu = cpu_seconds(server.pids) - cpu_before
-            wait_until("an empty queue", server.queue_is_empty)
-            if load.signed:
-                sink.terminate()
-                sink.wait()
-                _check_signatures(setting, server)
-    if (arrived := _arrivals(counter)) != load.messages:
+    setting = Setting(load, folder, free_port(), free_port())
+    with sink(setting) as counting_sink, contender(setting) as server:
+        # This round must not pay for what the last one left unwritten.
+        os.sync()
+        cpu_before, start = cpu_seconds(server.pids), time.monotonic()
+        send(setting)
+        wait_until("every message", lambda: arrivals(setting) >= load.messages, seconds=300)
+        seconds = time.monotonic() - start
+        cpu = cpu_seconds(server.pids) - cpu_before
+        wait_until("an empty queue", server.queue_is_empty)
+        if load.signed:
+            counting_sink.terminate()
+            counting_sink.wait()
+            _check_signatures(setting, server)
+    if (arrived := arrivals(setting)) != load.messages:
         raise BenchError(f"{load.messages} messages were sent, but {arrived} arrived")
     return Round(load.messages / seconds, cpu / load.messages, server.idle_bytes)
 
@@ -96,15 +103,28 @@ def _check_signatures(setting: Setting, server: Server) -> None:
     kept.chmod(0o777)
     sample = replace(setting.load, messages=setting.load.connections)
     command = _sink_command(setting.sink_port, "-d", f"{kept}/")
-    with running(command, setting.folder / "keeping-sink.log") as sink:
-        wait_for_greeting(sink, setting.sink_port)
-        output_of(*_source_command(replace(setting, load=sample)))
+    with running(command, setting.folder / "keeping-sink.log") as keeping_sink:
+        wait_for_greeting(keeping_sink, setting.sink_port)
+        send(replace(setting, load=sample))
         wait_until("an empty queue", server.queue_is_empty)
     dumps = list(kept.iterdir())
     if len(dumps) != sample.messages:
         raise BenchError(f"{len(dumps)} of {sample.messages} sample messages arrived")
     for dump in dumps:
         signing.verify(dump, setting.folder)
+
+
+@contextmanager
+def sink(setting: Setting) -> Iterator[Process]:
+    """Takes mail, and counts it for `arrivals`."""
+    with running(_sink_command(setting.sink_port), setting.folder / "sink.log") as process:
+        wait_for_greeting(process, setting.sink_port)
+        yield process
+
+
+def send(setting: Setting) -> None:
+    """Returns once the server has accepted the whole load."""
+    output_of(*_source_command(setting))
 
 
 def _sink_command(port: int, *options: str) -> list[str]:
@@ -118,13 +138,14 @@ def _source_command(setting: Setting) -> list[str]:
         "smtp-source",
         *([] if load.connection_per_message else ["-d"]),
         *("-s", str(load.connections), "-m", str(load.messages), "-l", str(load.size)),
-        *("-M", "source.test", "-f", "ada@example.org", "-t", "bo@sink.test"),
+        *("-M", "source.test", "-f", "ada@example.org", "-t", load.recipient),
         f"127.0.0.1:{setting.port}",
     ]
 
 
-def _arrivals(counter: Path) -> int:
+def arrivals(setting: Setting) -> int:
     """The last count that `smtp-sink -c` printed."""
+    counter = setting.folder / "sink.log"
     with counter.open("rb") as file:
         file.seek(max(0, counter.stat().st_size - 128))
         counts = re.findall(rb"mesg=(\d+)\r", file.read())

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from . import signing
+from . import dns, signing
 from .measure import Server, Setting
 from .processes import BenchError, output_of, resident_bytes, running, wait_for_greeting
 
 ENGINES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
+
+BY_SMARTHOST = "PROGRAM = relay-to-smarthost\nHOST = 127.0.0.1\nTLS = none"
+BY_MX = "PROGRAM = relay-to-internet"
 
 
 def build() -> Path:
@@ -31,14 +34,15 @@ def serve(binary: Path, engine: str, setting: Setting) -> Iterator[Server]:
             database = f"DATABASE = {stack.enter_context(_fresh_database())}"
             pids.append(int(os.environ["PEPSI_BENCH_POSTGRES_PID"]))
         config = setting.folder / "pepsi.conf"
-        config.write_text(_config(setting, database))
+        name_server = stack.enter_context(dns.serve(setting.folder))
+        config.write_text(_config(setting, database, name_server))
 
         pepsi = (binary, "-c", config)
         process = stack.enter_context(running([*pepsi, "serve"], setting.folder / "pepsi.log"))
         wait_for_greeting(process, setting.port)
         yield Server(
             pids=[process.pid, *pids],
-            queue_is_empty=lambda: not output_of(*pepsi, "queue", "list", "--json").strip(),
+            queue_length=lambda: output_of(*pepsi, "queue", "list", "--json").count("\n"),
             idle_bytes=resident_bytes(process.pid),
         )
 
@@ -53,7 +57,7 @@ def _fresh_database() -> Iterator[str]:
         output_of("psql", "-X", cluster, "-c", "DROP DATABASE bench WITH (FORCE)")
 
 
-def _config(setting: Setting, database: str) -> str:
+def _config(setting: Setting, database: str, name_server: str) -> str:
     names = ["init", *(f"step{n + 1}" for n in range(setting.load.advancing_stages))]
     advancing = "".join(map(_advancing_stage, names, names[1:]))
     if setting.load.signed:
@@ -66,16 +70,17 @@ DOMAINS = example.org
 DATA_DIR = {setting.folder}/data
 {database}
 
+[pepsi-dns]
+SERVERS = {name_server}
+
 [pepsi-ingress-listener-mx]
 LISTEN = 127.0.0.1:{setting.port}
 MODE = plain
 MYNETWORKS = 127.0.0.1/32
 {advancing}
 [stage-{names[-1]}]
-PROGRAM = relay-to-smarthost
-HOST = 127.0.0.1
+{BY_MX if setting.load.by_mx else BY_SMARTHOST}
 PORT = {setting.sink_port}
-TLS = none
 BOUNCE_STAGE = bounce
 
 [stage-bounce]

@@ -76,8 +76,8 @@ def serve(daemons: Path, setting: Setting) -> Iterator[Server]:
         daemons=daemons, folder=folder, owner=OWNER, sink_port=setting.sink_port
     )
 
-    def queue_is_empty() -> bool:
-        return not any(path.is_file() for name in QUEUES for path in (queue / name).rglob("*"))
+    def queue_length() -> int:
+        return sum(path.is_file() for name in QUEUES for path in (queue / name).rglob("*"))
 
     with ExitStack() as stack:
         pids = []
@@ -92,7 +92,7 @@ def serve(daemons: Path, setting: Setting) -> Iterator[Server]:
         command: list[str | Path] = [daemons / "master", "-d", "-c", folder]
         master = stack.enter_context(running(command, folder / "master.log"))
         wait_for_greeting(master, setting.port)
-        yield Server([master.pid, *pids], queue_is_empty)
+        yield Server([master.pid, *pids], queue_length)
 
 
 def daemon_folder() -> Path:

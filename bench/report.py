@@ -17,10 +17,14 @@ def table(results: Mapping[str, Mapping[str, Sequence[Round]]]) -> str:
         for load, servers in results.items()
         for server, rounds in servers.items()
     ]
-    widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
+    return markdown(HEADINGS, rows)
+
+
+def markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
     rule = ["-" * width for width in widths]
     return "\n".join(
-        f"| {' | '.join(map(str.ljust, row, widths))} |" for row in (HEADINGS, rule, *rows)
+        f"| {' | '.join(map(str.ljust, row, widths))} |" for row in (headings, rule, *rows)
     )
 
 
