@@ -13,6 +13,7 @@ mod http;
 mod ingress;
 mod internet;
 mod lifecycle;
+mod postfix;
 mod queue;
 mod reports;
 mod signing;
