@@ -147,12 +147,14 @@ fn tlsa_records_are_sought_only_where_they_can_be_secure() -> TestResult {
          alias2.far.test CNAME mx.far.test"
     );
     let data = signed(&remote, &wrong).records(records).insecure("plain.test");
-    let dns = data.failing("_tcp.mx.plain.test").start()?;
-    let server = sender(&dns, &remote).start()?;
+    for data in [data.clone(), data.registry("test")] {
+        let dns = data.failing("_tcp.mx.plain.test").start()?;
+        let server = sender(&dns, &remote).start()?;
 
-    assert_eq!(fate(&server, "bo@unsigned.test")?, "delivered");
-    assert_fate(fate(&server, "bo@into-unsigned.test")?, "deferred", "matches none");
-    assert_fate(fate(&server, "bo@into-signed.test")?, "deferred", "matches none");
+        assert_eq!(fate(&server, "bo@unsigned.test")?, "delivered");
+        assert_fate(fate(&server, "bo@into-unsigned.test")?, "deferred", "matches none");
+        assert_fate(fate(&server, "bo@into-signed.test")?, "deferred", "matches none");
+    }
     Ok(())
 }
 

@@ -21,9 +21,10 @@ fn each_dns_outcome_has_its_own_fate() -> TestResult {
         dangling.test MX 10 gone.test
         circle.test CNAME circle.test";
     let unsigned = Dns::builder().records(records).failing("broken.example");
-    let signed = [unsigned.clone().signed()];
-    let below_signed = signed.clone().map(|root| root.insecure("test"));
-    for data in signed.into_iter().chain(below_signed).chain([unsigned]) {
+    let signed = unsigned.clone().signed();
+    let opted_out =
+        unsigned.clone().registry("test").insecure("implicit.test").insecure("null.test");
+    for data in [opted_out, signed.clone().insecure("test"), signed, unsigned] {
         let (dns, remote) = (data.start()?, FakeMx::start()?);
         let server = sender(&dns, &remote).start()?;
         for (to, start, detail) in [

@@ -18,7 +18,7 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::LazyLock;
-use std::thread;
+use std::{slice, thread};
 
 use anyhow::{Context, bail, ensure};
 use nix::sys::signal::{Signal, kill};
@@ -28,6 +28,7 @@ use tempfile::TempDir;
 use super::{ReservedPort, TestResult, output_of, program, wait_until};
 
 const TRUST_ANCHOR: &str = "anchor.keys";
+const REGISTRY_DS: &str = "registry.ds";
 
 /// A name that no record mentions does not exist.
 pub struct Dns {
@@ -41,7 +42,7 @@ pub struct Dns {
 pub struct DnsBuilder {
     records: Vec<String>,
     is_signed: bool,
-    has_nsec3: bool,
+    registry: Option<String>,
     insecure: Vec<String>,
     bogus: Vec<String>,
     failing: Vec<String>,
@@ -61,9 +62,10 @@ impl DnsBuilder {
         Self { is_signed: true, ..self }
     }
 
-    /// Signs with NSEC3 and opt-out, as large registries do.
-    pub fn nsec3(self) -> Self {
-        Self { has_nsec3: true, ..self.signed() }
+    /// Makes `zone` a signed zone of its own with NSEC3 and opt-out, as large registries have.
+    /// Every insecure zone must then be below it.
+    pub fn registry(self, zone: &str) -> Self {
+        Self { registry: Some(absolute(zone)), ..self.signed() }
     }
 
     /// Delegates `zone` without a DS record. The records at and below it are not signed.
@@ -98,12 +100,14 @@ impl DnsBuilder {
     /// Writes the zone files, and returns their clauses for `nsd.conf`.
     fn write_zones(&self, folder: &Path) -> TestResult<String> {
         let mut clauses = String::new();
-        for zone in self.insecure.iter().map(String::as_str).chain(["."]) {
+        for zone in self.children().chain(["."]) {
             let file = format!("{zone}zone");
             fs::write(folder.join(&file), self.zone(zone))?;
             output_of(program("nsd-checkzone")?.args([zone, &file]).current_dir(folder))?;
             if zone == "." && self.is_signed {
                 self.sign(folder, &file)?;
+            } else if self.registry.as_deref() == Some(zone) {
+                self.sign_registry(folder, zone, &file)?;
             }
             clauses += &format!("zone:\n name: \"{zone}\"\n zonefile: \"{file}\"\n");
         }
@@ -118,7 +122,7 @@ impl DnsBuilder {
              {zone} NS ns.test.\n"
         );
         if zone == "." {
-            text.extend(self.insecure.iter().map(|child| format!("{child} NS ns.test.\n")));
+            text += &delegations(self.registry.as_ref().map_or(&self.insecure, slice::from_ref));
         }
         let own = self.records.iter().filter(|record| self.zone_of(record) == zone);
         text.extend(own.map(|record| format!("{record}\n")));
@@ -127,8 +131,24 @@ impl DnsBuilder {
 
     fn zone_of(&self, record: &str) -> &str {
         let owner = format!(".{}", absolute(record.split_whitespace().next().unwrap_or_default()));
-        let zone = self.insecure.iter().find(|zone| owner.ends_with(&format!(".{zone}")));
-        zone.map_or(".", String::as_str)
+        let zone = self.children().find(|zone| owner.ends_with(&format!(".{zone}")));
+        zone.unwrap_or(".")
+    }
+
+    /// The zones other than the root, each before its parent.
+    fn children(&self) -> impl Iterator<Item = &str> {
+        self.insecure.iter().chain(&self.registry).map(String::as_str)
+    }
+
+    /// Leaves its DS record in a file, for the root.
+    fn sign_registry(&self, folder: &Path, zone: &str, file: &str) -> TestResult {
+        let run = |name, args: &[&str]| output_of(program(name)?.args(args).current_dir(folder));
+        let key = run("ldns-keygen", &["-k", "-a", "ECDSAP256SHA256", zone])?;
+        let key = key.trim();
+        fs::rename(folder.join(format!("{key}.ds")), folder.join(REGISTRY_DS))?;
+        let signed = run("ldns-signzone", &["-n", "-p", "-i", "20200101", "-f", "-", file, key])?;
+        // Added only now, so that the NSEC3 chain leaves them out.
+        Ok(fs::write(folder.join(file), signed + &delegations(&self.insecure))?)
     }
 
     fn sign(&self, folder: &Path, file: &str) -> TestResult {
@@ -140,9 +160,11 @@ impl DnsBuilder {
                 fs::rename(made, folder.join(format!("root.{extension}")))?;
             }
         }
-        let denial: &[_] = if self.has_nsec3 { &["-n", "-p", "-t", "0"] } else { &[] };
-        let signed =
-            run("ldns-signzone", &[denial, &["-i", "20200101", "-f", "-", file, "root"]].concat())?;
+        if self.registry.is_some() {
+            let ds = fs::read_to_string(folder.join(REGISTRY_DS))?;
+            fs::write(folder.join(file), self.zone(".") + &ds)?;
+        }
+        let signed = run("ldns-signzone", &["-i", "20200101", "-f", "-", file, "root"])?;
         let mut lines: Vec<_> = signed.lines().map(str::to_owned).collect();
         for name in &self.bogus {
             let is_signature = |line: &&mut String| {
@@ -260,6 +282,10 @@ pub fn empty_dns() -> SocketAddr {
         address
     });
     *ADDRESS
+}
+
+fn delegations(zones: &[String]) -> String {
+    zones.iter().map(|zone| format!("{zone} NS ns.test.\n")).collect()
 }
 
 fn absolute(name: &str) -> String {
