@@ -6,6 +6,9 @@
 
 pub mod day;
 pub mod dmarc_result;
+pub mod greylist;
 pub mod mta_sts;
 pub mod report_job;
+pub mod secret;
+pub mod srs;
 pub mod tls_session;

@@ -8,8 +8,8 @@ use pepsi_config::{
 
 use crate::Site;
 
-/// Names where new mail starts, not where this message goes, and so closes no cycle.
-const REPLY_OPTION: &str = "REPLY_STAGE";
+/// These name where other mail starts, not where this message goes, and so close no cycle.
+const ENTRY_OPTIONS: [&str; 2] = ["REPLY_STAGE", "RETURN_STAGE"];
 
 pub(crate) struct Vertex<'a> {
     pub name: StageName,
@@ -61,7 +61,7 @@ fn find_cycles<'a>(
         return;
     }
     path.push(&vertex.name);
-    for edge in vertex.edges.iter().filter(|edge| edge.option != REPLY_OPTION) {
+    for edge in vertex.edges.iter().filter(|edge| !ENTRY_OPTIONS.contains(&&*edge.option)) {
         if let Some(start) = path.iter().position(|name| *name == &*edge.stage) {
             let reason = format!("endless cycle: {} -> {}", path[start..].join(" -> "), edge.stage);
             problems.push(vertex.section.locate(Invalid::new(&edge.option, reason)));

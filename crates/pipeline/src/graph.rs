@@ -16,7 +16,7 @@ use pepsi_store::{Message, Store};
 
 use crate::check::{self, Vertex};
 use crate::stage::AnyStage;
-use crate::{Defer, DispatchOptions, NextStage, Program, Setup, Site};
+use crate::{Defer, DispatchOptions, Interception, NextStage, Program, Setup, Site};
 
 const DNS_SECTION: &str = "pepsi-dns";
 const HTTP_SECTION: &str = "pepsi-http";
@@ -38,6 +38,13 @@ pub struct ConfiguredStage {
     pub(crate) exits: Exits,
     pub(crate) max_runtime: Duration,
     pub(crate) code: Box<dyn AnyStage>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("[stage-{stage}] cannot start: {cause}")]
+pub struct Unprepared {
+    stage: StageName,
+    cause: Defer,
 }
 
 /// Where an outcome's `advance` and `report` lead.
@@ -131,6 +138,28 @@ impl Pipeline {
         let signers = self.stages().flat_map(|stage| stage.code.signers());
         let by_record = signers.map(|it| ((it.record_name(), it.key.record()), it));
         BTreeMap::from_iter(by_record).into_values().collect()
+    }
+
+    /// Readies every stage for a server that is about to use this pipeline.
+    pub async fn prepare(&self, store: &Store) -> Result<(), Unprepared> {
+        for ConfiguredStage { name, code, .. } in self.stages() {
+            code.prepare(store).await.map_err(|cause| Unprepared { stage: name.clone(), cause })?;
+        }
+        Ok(())
+    }
+
+    /// The word of the first stage, in the order of their names, that claims `address`.
+    pub async fn intercept(
+        &self,
+        address: &Address,
+        store: &Store,
+    ) -> Result<Option<Interception>, Defer> {
+        for stage in self.stages() {
+            if let Some(interception) = stage.code.intercept(address, store).await? {
+                return Ok(Some(interception));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether any stage knows `address` as a recipient. If none does and one cannot tell, nor can we.

@@ -3,16 +3,17 @@
 //! With a dispatcher in this process that has room, the row is inserted already claimed and the
 //! message is handed over in memory. Otherwise it is inserted pending and a dispatcher is woken.
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pepsi_config::StageName;
 use pepsi_mail::Header;
-use pepsi_store::history::{Entry, Event};
+use pepsi_store::history::{Entry, Event, Kind};
 use pepsi_store::{Message, QueueId, Result, Row, Store, Transaction};
 
 use crate::dispatcher::Runner;
-use crate::{Pipeline, SharedPipeline};
+use crate::{Diversions, Pipeline, SharedPipeline, interception};
 
 /// How long a refusal may delay its reply for the sake of the history.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
@@ -72,24 +73,51 @@ impl Intake {
     /// Commits a message. After an error it may still have been queued, so the sender must be told
     /// to try again.
     pub async fn accept(&self, arrival: Arrival) -> Result<Accepted> {
+        self.accept_diverted(arrival, &Diversions::new()).await
+    }
+
+    /// Like [`Intake::accept`], with a row for each stage at which recipients start, all in one
+    /// commit. The first has the arrival's id, and is the parent of the others in the history.
+    pub async fn accept_diverted(
+        &self,
+        arrival: Arrival,
+        diversions: &Diversions,
+    ) -> Result<Accepted> {
         let Arrival { id, stage, message, event, writes: mut transaction } = arrival;
+        let Message { envelope, header, mut body, state } = message;
         let now = self.store.now();
-        let events = vec![event.with_envelope(&message.envelope).at(now)];
-        let mut row = Row::new(id, stage, message, now);
-        self.store.place_body(&mut row.message.body, false, &mut transaction).await?;
-        let ticket = self.runner.as_ref().and_then(|runner| runner.try_claim(&mut row));
+        let mut event = Some(event.with_envelope(&envelope).at(now));
+        let groups = interception::split(envelope, stage, diversions).into_iter();
+        self.store.place_body(&mut body, groups.len() > 1, &mut transaction).await?;
         if self.runner.is_none() {
             transaction.wake_dispatchers();
         }
-        transaction.insert_row(&row);
-        let entry = Entry { id, version: row.version, parent: None, events };
-        transaction.record(&entry, Some(&row.message.header));
+
+        let mut rows = Vec::new();
+        let copies = repeat_n((header, body, state), groups.len());
+        for ((header, body, state), (stage, envelope)) in copies.zip(groups) {
+            let step = |kind, text| Event::new(kind, text).with_envelope(&envelope).at(now);
+            let (own_id, events) = match event.take() {
+                Some(event) if diversions.is_empty() => (id, vec![event]),
+                Some(event) => (id, vec![event, step(Kind::Rewritten, "")]),
+                None => (self.store.next_id().await?, vec![step(Kind::Created, "split")]),
+            };
+            let mut row = Row::new(own_id, stage, Message { envelope, header, body, state }, now);
+            let ticket = self.runner.as_ref().and_then(|runner| runner.try_claim(&mut row));
+            transaction.insert_row(&row);
+            let parent = (own_id != id).then_some(id);
+            let entry = Entry { id: own_id, version: row.version, parent, events };
+            transaction.record(&entry, Some(&row.message.header));
+            rows.push((row, ticket));
+        }
 
         self.store.commit(transaction).await?;
-        match (&self.runner, ticket) {
-            (Some(runner), Some(ticket)) => runner.spawn(row, ticket, None),
-            (Some(runner), None) => runner.board.announce(&row.lane),
-            (None, _) => {}
+        for (row, ticket) in rows {
+            match (&self.runner, ticket) {
+                (Some(runner), Some(ticket)) => runner.spawn(row, ticket, None),
+                (Some(runner), None) => runner.board.announce(&row.lane),
+                (None, _) => {}
+            }
         }
         Ok(Accepted(id))
     }

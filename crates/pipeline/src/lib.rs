@@ -10,6 +10,7 @@ mod compute;
 mod dispatcher;
 mod graph;
 mod intake;
+mod interception;
 pub mod operator;
 mod outcome;
 mod site;
@@ -18,8 +19,9 @@ mod transition;
 
 pub use compute::{compute, compute_if_large};
 pub use dispatcher::{Dispatcher, Isolation, run_isolated};
-pub use graph::{ConfiguredStage, Pipeline, SharedPipeline};
+pub use graph::{ConfiguredStage, Pipeline, SharedPipeline, Unprepared};
 pub use intake::{Accepted, Arrival, Intake};
+pub use interception::{Diversion, Diversions, Interception};
 pub use outcome::{Next, Outcome};
 pub use pepsi_store::history::{Event, Kind};
 pub use pepsi_store::{Body, Message};

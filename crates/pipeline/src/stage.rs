@@ -15,7 +15,7 @@ use pepsi_net::http;
 use pepsi_store::{Message, QueueId, Store};
 use tokio::time::Instant;
 
-use crate::{Outcome, Site};
+use crate::{Interception, Outcome, Site};
 
 /// One step of the pipeline: a function from a message to an [`Outcome`].
 ///
@@ -38,6 +38,12 @@ pub trait Stage: Send + Sync + Sized + 'static {
     /// Also called by `config check` and at every reload. It may read files, but changes nothing,
     /// uses no network and starts no task.
     fn new(options: Self::Options, setup: &Setup<'_>) -> Result<Self, Invalid>;
+
+    /// Called when a server starts or reloads, which an error prevents. Only here may a stage write
+    /// by itself, as to make a secret. Commands and isolated runs do not call it.
+    fn prepare(&self, _store: &Store) -> impl Future<Output = Result<(), Defer>> + Send {
+        async { Ok(()) }
+    }
 
     fn run(
         &self,
@@ -68,6 +74,15 @@ pub trait Stage: Send + Sync + Sized + 'static {
     /// The keys that it signs with, which must be published in the DNS.
     fn signers(&self) -> Vec<Signer> {
         Vec::new()
+    }
+
+    /// Claims `address` at `RCPT`, ahead of relay control, [`Stage::knows`] and any catch-all.
+    fn intercept(
+        &self,
+        _address: &Address,
+        _store: &Store,
+    ) -> impl Future<Output = Result<Option<Interception>, Defer>> + Send {
+        async { Ok(None) }
     }
 
     /// Stages that it sends mail to although no option names them, such as those in a map file.
@@ -180,6 +195,12 @@ pub(crate) trait AnyStage: Send + Sync {
     fn destination(&self, message: &Message) -> Option<String>;
     fn signers(&self) -> Vec<Signer>;
     fn knows<'a>(&'a self, address: &'a Address, store: &'a Store) -> Running<'a, bool>;
+    fn intercept<'a>(
+        &'a self,
+        address: &'a Address,
+        store: &'a Store,
+    ) -> Running<'a, Option<Interception>>;
+    fn prepare<'a>(&'a self, store: &'a Store) -> Running<'a, ()>;
 }
 
 type Running<'a, T> = BoxFuture<'a, Result<T, Defer>>;
@@ -203,5 +224,17 @@ impl<S: Stage> AnyStage for S {
 
     fn knows<'a>(&'a self, address: &'a Address, store: &'a Store) -> Running<'a, bool> {
         Box::pin(Stage::knows(self, address, store))
+    }
+
+    fn intercept<'a>(
+        &'a self,
+        address: &'a Address,
+        store: &'a Store,
+    ) -> Running<'a, Option<Interception>> {
+        Box::pin(Stage::intercept(self, address, store))
+    }
+
+    fn prepare<'a>(&'a self, store: &'a Store) -> Running<'a, ()> {
+        Box::pin(Stage::prepare(self, store))
     }
 }

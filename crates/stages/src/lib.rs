@@ -14,6 +14,7 @@ mod relay_to_maildir;
 mod relay_to_smarthost;
 mod route;
 mod split;
+mod srs;
 
 use pepsi_pipeline::Program;
 
@@ -29,4 +30,5 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<relay_to_maildir::RelayToMaildir>(),
     Program::of::<relay_to_smarthost::RelayToSmarthost>(),
     Program::of::<route::Route>(),
+    Program::of::<srs::Srs>(),
 ];

@@ -31,6 +31,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0002_reports"),
     migration!("0003_mta_sts"),
     migration!("0004_dmarc"),
+    migration!("0005_secrets"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -38,8 +39,10 @@ const MIGRATIONS: &[Migration] = &[
 pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     // One to a line.
     ("dmarc_result", "day, domain, digest"),
+    ("greylist", "slot"),
     ("mta_sts_policy", "domain"),
     ("once", "name"),
+    ("srs_sender", "token"),
     ("report_job", "kind, day, domain"),
     ("tls_session", "day, domain, digest"),
 ];

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolverConfig, ResolverOpts};
+use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{RData, Record};
 use hickory_resolver::system_conf::read_system_conf;
@@ -101,12 +102,17 @@ impl Resolver {
 
     /// The IPv4 and IPv6 addresses of a host, from `/etc/hosts` or the DNS.
     pub async fn addresses(&self, host: &str) -> Result<Vec<IpAddr>, Error> {
-        match self.0.lookup_ip(host).await {
-            Ok(found) => Ok(found.iter().collect()),
-            Err(error) if error.is_nx_domain() => Err(Error::NoSuchName),
-            Err(error) if error.is_no_records_found() => Err(Error::NoRecords),
-            Err(error) => Err(Error::Temporary(error.to_string())),
-        }
+        Ok(self.0.lookup_ip(host).await.map_err(classify)?.iter().collect())
+    }
+
+    /// The A records alone, as a DNS list is asked.
+    pub async fn ipv4(&self, name: &str) -> Result<Vec<Ipv4Addr>, Error> {
+        let found = self.0.ipv4_lookup(name).await.map_err(classify)?;
+        let address = |record: &Record| match &record.data {
+            RData::A(address) => Some(address.0),
+            _ => None,
+        };
+        Ok(found.answers().iter().filter_map(address).collect())
     }
 
     /// The TXT records at an absolute name, each with its strings joined. They are not validated.
@@ -120,6 +126,14 @@ impl Resolver {
             Err(error) if error.is_no_records_found() => Ok(Vec::new()),
             Err(error) => Err(Error::Temporary(error.to_string())),
         }
+    }
+}
+
+fn classify(error: NetError) -> Error {
+    match error {
+        error if error.is_nx_domain() => Error::NoSuchName,
+        error if error.is_no_records_found() => Error::NoRecords,
+        error => Error::Temporary(error.to_string()),
     }
 }
 

@@ -5,6 +5,7 @@ mod dkim;
 mod local;
 mod queue;
 mod reference;
+mod secret;
 mod serve;
 mod services;
 mod tlsrpt;
@@ -45,6 +46,9 @@ pub enum Command {
     /// See and change the messages in the queue
     #[command(subcommand)]
     Queue(queue::Command),
+    /// List and rotate the keys behind SRS addresses
+    #[command(subcommand)]
+    Secret(secret::Command),
     /// Show what happened to a message
     Trace(trace::Arguments),
     /// Run one row for the dispatcher that started this process
@@ -71,6 +75,7 @@ impl Command {
             Self::Config(command) => command.run(path),
             Self::Dkim(command) => command.run(path),
             Self::Queue(command) => command.run(path).await,
+            Self::Secret(command) => command.run(path).await,
             Self::Trace(arguments) => arguments.run(path).await,
             Self::RunIsolated { id } => serve::run_isolated(path, id).await,
         }

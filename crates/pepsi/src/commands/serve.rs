@@ -44,6 +44,7 @@ impl Server {
         let Configuration { pipeline, services: configs } = Configuration::read(path)?;
         log_warnings(&pipeline);
         let store = Store::open(pipeline.site.store_settings(&pipeline.options)).await?;
+        pipeline.prepare(&store).await?;
         let pipeline = SharedPipeline::new(pipeline);
         let path = std::path::absolute(path)?;
         let isolation = isolation(&path)?;
@@ -81,6 +82,7 @@ impl Server {
         if pipeline.site.store_settings(&pipeline.options) != *self.store.settings() {
             bail!("DATA_DIR, DATABASE, CLOCK_FILE, LEASE and BODY_MEMORY change only at a restart");
         }
+        pipeline.prepare(&self.store).await?;
         self.services.reload(configs).await?;
         log_warnings(&pipeline);
         self.pipeline.replace(pipeline);

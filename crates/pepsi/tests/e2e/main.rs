@@ -16,6 +16,7 @@ mod lifecycle;
 mod postfix;
 mod queue;
 mod reports;
+mod secrets;
 mod signing;
 mod smarthost;
 mod stages;

@@ -15,6 +15,7 @@ use pepsi_net::tls::server::ServerTls;
 use pepsi_pipeline::Site;
 use pepsi_smtp::server::Settings;
 
+use super::screen;
 use super::sender::SenderOptions;
 use super::socket::{Endpoint, FileMode};
 
@@ -65,6 +66,7 @@ options! {
         pub sender: SenderOptions,
         /// Mail is deferred while the file system of DATA_DIR has less space than this.
         pub disk_reserve: Size = "256MiB",
+        pub screening: screen::Options,
     }
 }
 
@@ -92,6 +94,8 @@ options! {
         pub key_file: Option<PathBuf>,
         /// These clients may relay, and limits per client do not apply to them.
         pub mynetworks: Vec<IpNet>,
+        /// Load balancers that begin each connection with a PROXY header, which names the client.
+        pub proxy_from: Vec<IpNet>,
         /// The permissions of a UNIX socket.
         pub socket_mode: FileMode = "0666",
     }
@@ -155,6 +159,9 @@ impl IngressOptions {
         if self.sender.sender_check_timeout.is_zero() {
             return Some(Invalid::new("SENDER_CHECK_TIMEOUT", "no answer can arrive in no time"));
         }
+        if let Some(invalid) = self.screening.flaw() {
+            return Some(invalid);
+        }
         let limits = [
             ("MAX_MESSAGE_SIZE", self.max_message_size.0 == 0),
             ("MAX_HEADER_SIZE", self.max_header_size.0 == 0),
@@ -183,7 +190,17 @@ impl ListenerOptions {
         client.is_some_and(|client| self.mynetworks.iter().any(|net| net.contains(&client)))
     }
 
+    pub fn is_proxy(&self, peer: &IpAddr) -> bool {
+        self.proxy_from.iter().any(|network| network.contains(peer))
+    }
+
     fn check(&self) -> Result<(), Invalid> {
+        if let Some(all) = self.proxy_from.iter().find(|network| network.prefix_len() == 0) {
+            return Err(Invalid::new("PROXY_FROM", format!("{all} lets everyone pose as anyone")));
+        }
+        if !self.proxy_from.is_empty() && matches!(self.listen, Endpoint::Unix(_)) {
+            return Err(Invalid::new("PROXY_FROM", "the peers of a UNIX socket have no address"));
+        }
         match self.mynetworks.iter().find(|network| network.prefix_len() == 0) {
             Some(all) => Err(Invalid::new("MYNETWORKS", format!("{all} lets everyone relay"))),
             None => Ok(()),

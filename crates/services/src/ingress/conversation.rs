@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pepsi_mail::state::{AuthMethod, Origin, OriginListener, OriginTls};
 use pepsi_mail::{Envelope, Header, Recipient, Status};
-use pepsi_pipeline::{Accepted, Event, Kind};
+use pepsi_pipeline::{Accepted, Diversions, Event, Kind};
 use pepsi_smtp::Reply;
 use pepsi_smtp::server::{Request, Session, Tls, Transaction};
 use tracing::{debug, info};
@@ -14,6 +14,7 @@ use tracing::{debug, info};
 use super::config::{Listener, Mode};
 use super::draft::Draft;
 use super::link::{Interruption, Link};
+use super::screen::{Attempt, Screen};
 use super::seats::Seat;
 use super::sender::{Checked, Checks};
 use super::socket::Stream;
@@ -36,17 +37,21 @@ struct Conversation {
     checks: Option<Box<Checks>>,
     /// Temporary refusals since the last accepted message.
     deferrals: usize,
+    screen: Screen,
+    /// The recipients of the open transaction that a stage has taken for itself.
+    diversions: Diversions,
 }
 
 /// Counts the connection at once, so that clients are admitted in the order of their arrival.
 pub fn begin(
     stream: Stream,
     client: Option<IpAddr>,
+    is_in_mynetworks: bool,
     listener: Arc<Listener>,
     shared: &Arc<Shared>,
 ) -> impl Future<Output = ()> + use<> {
     let limits = &listener.ingress;
-    let auth_method = listener.options.trusts(client).then_some(AuthMethod::Mynetworks);
+    let auth_method = is_in_mynetworks.then_some(AuthMethod::Mynetworks);
     let seat = shared.seats.take(
         client.filter(|_| auth_method.is_none()),
         limits.max_connections.get(),
@@ -69,6 +74,8 @@ pub fn begin(
         draft: None,
         checks: None,
         deferrals: 0,
+        screen: Screen::default(),
+        diversions: Diversions::new(),
     });
     conversation.run(seat)
 }
@@ -161,6 +168,8 @@ impl Conversation {
 /// The steps of a transaction.
 impl Conversation {
     async fn mail(&mut self, transaction: Transaction) {
+        self.screen.begin_message();
+        self.diversions.clear();
         let size = transaction.declared_size.unwrap_or(0);
         match policy::check_capacity(&self.listener, self.shared.intake.store(), size) {
             Ok(()) => {
@@ -173,12 +182,22 @@ impl Conversation {
 
     async fn recipient(&mut self, recipient: Recipient) {
         let (intake, may_relay) = (&self.shared.intake, self.auth_method.is_some());
-        match policy::check_recipient(&self.listener, intake, &recipient.address, may_relay).await {
-            Ok(()) => self.session.accept_recipient(recipient),
-            Err(reply) => {
-                let sender = self.session.transaction().and_then(|t| t.envelope.sender.clone());
-                self.refuse(&Envelope::new(sender, [recipient.address]), &reply).await;
+        let sender = self.session.transaction().and_then(|t| t.envelope.sender.clone());
+        let address = &recipient.address;
+        let check = policy::check_recipient(&self.listener, intake, address, may_relay);
+        let checked = match self.client.filter(|_| !may_relay) {
+            Some(client) => {
+                let attempt = Attempt { client, sender: sender.as_ref(), recipient: address };
+                self.screen.around(attempt, &self.listener, &self.shared, check).await
             }
+            None => check.await,
+        };
+        match checked {
+            Ok(diversion) => {
+                self.diversions.extend(diversion.map(|diversion| (address.clone(), diversion)));
+                self.session.accept_recipient(recipient);
+            }
+            Err(reply) => self.refuse(&Envelope::new(sender, [recipient.address]), &reply).await,
         }
     }
 
@@ -189,7 +208,9 @@ impl Conversation {
                 if let Some(checks) = &mut self.checks {
                     checks.read_header(&header, self.shared.intake.store().now());
                 }
-                self.draft = Some(Draft { header, body: self.shared.intake.store().write_body() })
+                let body = self.shared.intake.store().write_body();
+                let diversions = std::mem::take(&mut self.diversions);
+                self.draft = Some(Draft { header, body, diversions });
             }
             Err(reply) => self.session.doom(reply),
         }

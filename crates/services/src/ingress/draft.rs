@@ -3,7 +3,7 @@
 use pepsi_config::StageName;
 use pepsi_mail::state::{Auth, Origin, key};
 use pepsi_mail::{Envelope, Header, State};
-use pepsi_pipeline::{Accepted, Arrival, Event, Intake, Kind, Message, Site};
+use pepsi_pipeline::{Accepted, Arrival, Diversions, Event, Intake, Kind, Message, Site};
 use pepsi_smtp::server::Transaction;
 use pepsi_store::{BodyWriter, Result};
 use tracing::info;
@@ -16,6 +16,7 @@ use super::sender::{self, Checked};
 pub struct Draft {
     pub header: Header,
     pub body: BodyWriter,
+    pub diversions: Diversions,
 }
 
 impl Draft {
@@ -29,7 +30,7 @@ impl Draft {
         site: &Site,
         intake: &Intake,
     ) -> Result<Accepted> {
-        let Self { mut header, body } = self;
+        let Self { mut header, body, diversions } = self;
         let envelope = transaction.envelope.clone();
         let store = intake.store();
         let id = store.next_id().await?;
@@ -52,8 +53,8 @@ impl Draft {
         let recipients = message.envelope.recipients.len();
         let message_id = message.header.message_id().unwrap_or_default();
         let event = Event::new(Kind::Accepted, format!("{size} bytes from {client}"));
-        let stage = StageName::init();
-        let accepted = intake.accept(Arrival { id, stage, message, event, writes }).await?;
+        let arrival = Arrival { id, stage: StageName::init(), message, event, writes };
+        let accepted = intake.accept_diverted(arrival, &diversions).await?;
         info!(%id, client, from, recipients, size, message_id, "accepted");
         Ok(accepted)
     }

@@ -9,23 +9,26 @@ mod conversation;
 mod draft;
 mod link;
 mod policy;
+mod proxy;
 mod received;
+mod screen;
 mod seats;
 mod sender;
 mod socket;
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use config::Listener;
 pub use config::{Config, SECTIONS};
 use pepsi_pipeline::Intake;
+use screen::Meters;
 use seats::Seats;
 pub use socket::Endpoint;
-use socket::Socket;
+use socket::{Socket, Stream};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -57,6 +60,7 @@ pub struct BindError {
 struct Shared {
     intake: Intake,
     seats: Seats,
+    meters: Meters,
     sessions: TaskTracker,
     stop: CancellationToken,
 }
@@ -70,8 +74,8 @@ struct Acceptor {
 impl Ingress {
     /// Binds every listener, then serves.
     pub async fn start(config: Config, intake: Intake) -> Result<Self, BindError> {
-        let (seats, sessions, stop) = Default::default();
-        let shared = Arc::new(Shared { intake, seats, sessions, stop });
+        let (seats, meters, sessions, stop) = Default::default();
+        let shared = Arc::new(Shared { intake, seats, meters, sessions, stop });
         let mut ingress = Self { acceptors: HashMap::new(), shared };
         ingress.reload(config).await?;
         Ok(ingress)
@@ -169,9 +173,9 @@ async fn accept(socket: Socket, mut rules: watch::Receiver<Arc<Listener>>, share
         };
         let listener = rules.borrow().clone();
         match accepted {
-            Ok((stream, client)) => {
+            Ok((stream, peer)) => {
                 was_failing = false;
-                shared.sessions.spawn(conversation::begin(stream, client, listener, &shared));
+                admit(stream, peer, listener, &shared);
             }
             // Only that one client is gone.
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -183,4 +187,14 @@ async fn accept(socket: Socket, mut rules: watch::Receiver<Arc<Listener>>, share
             }
         }
     }
+}
+
+fn admit(stream: Stream, peer: Option<IpAddr>, listener: Arc<Listener>, shared: &Arc<Shared>) {
+    match peer.filter(|peer| listener.options.is_proxy(peer)) {
+        Some(proxy) => shared.sessions.spawn(proxy::serve(stream, proxy, listener, shared.clone())),
+        None => {
+            let is_trusted = listener.options.trusts(peer);
+            shared.sessions.spawn(conversation::begin(stream, peer, is_trusted, listener, shared))
+        }
+    };
 }

@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use nix::sys::statvfs::statvfs;
 use pepsi_mail::{Address, Header, Status};
-use pepsi_pipeline::{Intake, Site};
+use pepsi_pipeline::{Diversion, Intake, Interception, Site};
 use pepsi_smtp::Reply;
 use pepsi_store::Store;
 use tracing::warn;
@@ -39,14 +39,21 @@ pub fn check_disk(listener: &Listener, store: &Store, size: u64) -> Result<(), R
     if free < needed { Err(DISK_FULL) } else { Ok(()) }
 }
 
+/// Gives a diversion if a stage takes the recipient for itself.
 pub async fn check_recipient(
     listener: &Listener,
     intake: &Intake,
     address: &Address,
     may_relay: bool,
-) -> Result<(), Reply> {
+) -> Result<Option<Diversion>, Reply> {
     if is_our_postmaster(&listener.site, address) {
-        return Ok(());
+        return Ok(None);
+    }
+    let pipeline = intake.pipeline();
+    match pipeline.intercept(address, intake.store()).await.map_err(trouble)? {
+        Some(Interception::Take(diversion)) => return Ok(Some(diversion)),
+        Some(Interception::Refuse(status, text)) => return Err(Reply::new(550, status, text)),
+        None => {}
     }
     let is_local = listener.site.is_local(address.domain());
     // A server behind us might route on these characters, and so relay for a stranger.
@@ -55,10 +62,10 @@ pub async fn check_recipient(
         return Err(NO_RELAYING);
     }
     if !is_local || listener.ingress.recipients == Recipients::Any {
-        return Ok(());
+        return Ok(None);
     }
-    let is_known = intake.pipeline().knows(address, intake.store()).await.map_err(trouble)?;
-    if is_known { Ok(()) } else { Err(NO_SUCH_USER) }
+    let is_known = pipeline.knows(address, intake.store()).await.map_err(trouble)?;
+    if is_known { Ok(None) } else { Err(NO_SUCH_USER) }
 }
 
 /// The mailbox that must stay reachable (RFC 5321 §4.5.1).

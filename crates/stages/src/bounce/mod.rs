@@ -1,6 +1,7 @@
 //! Turns a message into a delivery report to its sender (RFC 3461 §6, RFC 3464).
 //!
-//! Reads: `bounce`, `dsn`, `srs`. Writes: the state becomes `null`, as the report is a new message.
+//! Reads: `bounce`, `dsn`, `srs`, `auth`, `local_origin`. Writes: the state becomes `null`, as the
+//! report is a new message. A forward whose sender may be forged is held instead.
 //! A message with the null sender is never answered (RFC 5321 §4.5.5). Defers only if the body is
 //! unreadable. Safe to rerun: it has no side effects.
 
@@ -68,6 +69,9 @@ impl Stage for Bounce {
         let (entries, unwanted): (Vec<_>, Vec<_>) =
             entries(&bounce, &message.envelope).partition(|entry| entry.bounce.is_wanted());
 
+        if !entries.is_empty() && !context.released && is_doubtful_forward(message, &sender) {
+            return Ok(withhold(&bounce, &sender));
+        }
         let mut outcome = Outcome::finish();
         if !entries.is_empty() {
             outcome = self.report(sender, bounce.kind, &entries, message, context).await?.into();
@@ -191,6 +195,23 @@ fn real_sender(message: &Message) -> Option<Address> {
     let sender = message.envelope.sender.clone()?;
     let original = message.state.get(key::SRS).and_then(|srs| srs.original.parse().ok());
     Some(original.unwrap_or(sender))
+}
+
+/// What a next server refuses is often spam, and a report to its forged sender is backscatter.
+fn is_doubtful_forward(message: &Message, sender: &Address) -> bool {
+    let state = &message.state;
+    state.has(key::SRS)
+        && state.has(key::ORIGIN)
+        && !state.is(key::LOCAL_ORIGIN)
+        && !state.get(key::AUTH).is_some_and(|auth| auth.vouches_for_sender(sender))
+}
+
+fn withhold(bounce: &state::Bounce, sender: &Address) -> Outcome {
+    let reason = format!("no report, as neither SPF nor DKIM vouches for {sender}");
+    match bounce.kind {
+        BounceKind::Permanent => Next::hold(format!("{reason}; a release sends it")).into(),
+        BounceKind::Success | BounceKind::Delay => Outcome::finish().note(reason),
+    }
 }
 
 /// The row ends here for all its recipients, so all are reported, whichever one `bounce` names.

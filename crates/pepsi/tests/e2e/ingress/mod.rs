@@ -5,6 +5,7 @@ mod framing;
 mod limits;
 mod listeners;
 mod policy;
+mod screening;
 
 use anyhow::Context;
 use serde_json::Value;

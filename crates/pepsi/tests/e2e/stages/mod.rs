@@ -3,6 +3,7 @@
 mod bounce;
 mod branching;
 mod maildir;
+mod srs;
 
 use crate::support::{TestServer, TestServerBuilder};
 

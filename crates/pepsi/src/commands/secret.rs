@@ -1,0 +1,65 @@
+//! `pepsi secret`: lists, rotates and retires the generations of secrets. It never shows one.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use clap::Subcommand;
+use pepsi_features::secret::{self, Generation};
+use pepsi_store::Store;
+use serde_json::json;
+
+use crate::{configuration, output, say};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List every generation, and check this node's files
+    List {
+        /// Print an object on each line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add a generation to make new things with; the older ones still verify
+    Rotate { name: String },
+    /// Stop accepting what an older generation made
+    Retire { name: String, generation: u32 },
+}
+
+impl Command {
+    pub async fn run(self, path: &Path) -> Result<()> {
+        let store = configuration::open_store(path).await?;
+        match self {
+            Self::List { json } => list(&store, json).await?,
+            Self::Rotate { name } => {
+                let file = secret::rotate(&store, &name).await?.path(&store);
+                say!("Made {}. Copy it to any other node, then reload each.", file.display())?;
+            }
+            Self::Retire { name, generation } => {
+                secret::retire(&store, &name, generation).await?;
+                say!("Retired {name}.{generation}. Reload each node, then delete that file.")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn list(store: &Store, as_json: bool) -> Result<()> {
+    let (mut rows, mut faults) = (Vec::new(), Vec::new());
+    for generation in secret::list(store).await? {
+        let (file, fault) = (generation.path(store), generation.check(store).err());
+        let Generation { name, number, fingerprint, created_at } = generation;
+        if as_json {
+            output::json(&json!({
+                "name": name, "generation": number, "fingerprint": fingerprint,
+                "created_at": created_at, "file": file.to_string_lossy(), "usable": fault.is_none(),
+            }))?;
+        }
+        let file = file.display().to_string();
+        rows.push([name, number.to_string(), output::time(created_at), fingerprint, file]);
+        faults.extend(fault.map(|fault| fault.to_string()));
+    }
+    if !as_json {
+        output::table(["NAME", "GENERATION", "CREATED", "FINGERPRINT", "FILE"], rows)?;
+    }
+    ensure!(faults.is_empty(), faults.join("\n"));
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! Recipients that a stage claims at `RCPT`, such as SRS returns, and which therefore skip `init`.
+
+use std::collections::HashMap;
+
+use pepsi_config::StageName;
+use pepsi_mail::{Address, Envelope, Status};
+
+/// A stage's word on a recipient that is its own business.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Interception {
+    /// For good, with this text for the client.
+    Refuse(Status, String),
+    /// From any client, wherever the address leads: the stage answers for it not being a relay.
+    Take(Diversion),
+}
+
+/// Where a recipient starts, and under which address.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Diversion {
+    pub stage: StageName,
+    pub address: Address,
+}
+
+/// The diversions of one message, by the address that the client gave.
+pub type Diversions = HashMap<Address, Diversion>;
+
+/// One envelope for each stage at which recipients start. Those without a diversion start at
+/// `usual`, and come first.
+pub(crate) fn split(
+    envelope: Envelope,
+    usual: StageName,
+    diversions: &Diversions,
+) -> Vec<(StageName, Envelope)> {
+    if !envelope.addresses().any(|address| diversions.contains_key(address)) {
+        return vec![(usual, envelope)];
+    }
+    let mut groups = envelope.split_by(|recipient| {
+        diversions.get(&recipient.address).map_or(&usual, |diversion| &diversion.stage).clone()
+    });
+    groups.sort_by_key(|(stage, _)| *stage != usual);
+    for recipient in groups.iter_mut().flat_map(|(_, envelope)| &mut envelope.recipients) {
+        if let Some(diversion) = diversions.get(&recipient.address) {
+            recipient.address = diversion.address.clone();
+        }
+    }
+    groups
+}

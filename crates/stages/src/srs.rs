@@ -1,0 +1,85 @@
+//! Gives a forwarded message a sender at our own domain, so that it passes SPF at the next hop, and
+//! takes the returns to such senders at `RCPT`.
+//!
+//! Reads: `srs`. Writes: `srs`, unless it is there. Defers if the secret is unusable.
+//! Safe to rerun: a sender of ours is left alone.
+
+use std::time::Duration;
+
+use pepsi_config::{Invalid, StageName, options};
+use pepsi_features::srs::{LONGEST_AGE, Return, Rewriter};
+use pepsi_mail::state::{self, key};
+use pepsi_mail::{Address, Domain, Envelope, Status};
+use pepsi_pipeline::{
+    Context, Defer, Diversion, Interception, Message, Next, Outcome, Setup, Stage,
+};
+use pepsi_store::{Store, Transaction};
+
+options! {
+    pub struct Options {
+        /// The domain of the new senders. Its MX must lead here, and its SPF record must name us.
+        domain: Domain,
+        /// How long returns to a new sender are accepted.
+        max_age: Duration = "21d",
+        /// Where returns start, once addressed to the original sender. Without it, at this stage.
+        return_stage: Option<StageName>,
+    }
+}
+
+pub struct Srs {
+    rewriter: Rewriter,
+    return_stage: StageName,
+}
+
+impl Stage for Srs {
+    const NAME: &str = "srs";
+    const SUMMARY: &str =
+        "Rewrites a foreign sender so that a forward passes SPF, and decodes the returns.";
+
+    type Options = Options;
+
+    fn new(options: Options, setup: &Setup<'_>) -> Result<Self, Invalid> {
+        if options.max_age.is_zero() || options.max_age > LONGEST_AGE {
+            return Err(Invalid::new("MAX_AGE", "it must be longer than 0, and at most 1000d"));
+        }
+        Ok(Self {
+            rewriter: Rewriter::new(options.domain, options.max_age),
+            return_stage: options.return_stage.unwrap_or_else(|| setup.name.clone()),
+        })
+    }
+
+    async fn prepare(&self, store: &Store) -> Result<(), Defer> {
+        Ok(self.rewriter.prepare(store).await?)
+    }
+
+    async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
+        let is_foreign = |sender: &&Address| {
+            !context.site.is_local(sender.domain()) && sender.domain() != self.rewriter.domain()
+        };
+        let Some(original) = message.envelope.sender.as_ref().filter(is_foreign) else {
+            return Ok(Outcome::advance());
+        };
+        let mut writes = Transaction::default();
+        let sender = Some(self.rewriter.forward(original, context.store, &mut writes).await?);
+        let mut next = Next::advance().envelope(Envelope { sender, ..message.envelope.clone() });
+        if message.state.get(key::SRS).is_none_or(|srs| srs.original.is_empty()) {
+            next = next.set(key::SRS, state::Srs { original: original.to_string() });
+        }
+        Ok(Outcome::from(next).write(writes))
+    }
+
+    async fn intercept(
+        &self,
+        address: &Address,
+        store: &Store,
+    ) -> Result<Option<Interception>, Defer> {
+        let refuse = |text: &str| Interception::Refuse(Status::NO_SUCH_MAILBOX, text.into());
+        Ok(self.rewriter.reverse(address, store).await?.map(|decoded| match decoded {
+            Return::To(address) => {
+                Interception::Take(Diversion { stage: self.return_stage.clone(), address })
+            }
+            Return::Forged => refuse("This SRS address is not valid"),
+            Return::Expired => refuse("This SRS address has expired"),
+        }))
+    }
+}
