@@ -4,6 +4,7 @@
 //! Every mistake is a [`Problem`] with its file and line, and reading goes on after one, so that
 //! a single check reports them all.
 
+pub mod file;
 mod ini;
 mod options;
 mod problem;

@@ -9,7 +9,7 @@ use crate::Problem;
 /// Bytes that are not UTF-8 become U+FFFD, so that a Latin-1 comment does no harm; [`lines`]
 /// refuses them anywhere else.
 pub fn read(path: &Path) -> Result<String, Problem> {
-    let bytes = std::fs::read(path)
+    let bytes = crate::file::read(path)
         .map_err(|error| Problem::in_file(path, format!("cannot be read: {error}")))?;
     Ok(decode(&bytes))
 }

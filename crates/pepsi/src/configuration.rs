@@ -5,13 +5,17 @@ use std::path::Path;
 use anyhow::Result;
 use pepsi_config::{ConfigFile, OptionDoc, Problems};
 use pepsi_pipeline::{DispatchOptions, Pipeline, Site};
+use pepsi_privilege::Policy;
 use pepsi_services::{ingress, reports};
 use pepsi_store::Store;
+
+use crate::privileges;
 
 pub const DEFAULT_PATH: &str = "/etc/pepsi/pepsi.conf";
 
 pub struct Configuration {
     pub pipeline: Pipeline,
+    pub policy: Policy,
     pub services: ServiceConfigs,
 }
 
@@ -33,7 +37,8 @@ impl Configuration {
         let reports = problems.absorb(reports::Config::read(&file));
         let whole = || {
             let services = ServiceConfigs { ingress: ingress?, reports: reports? };
-            Some(Self { pipeline: pipeline?, services })
+            let pipeline = pipeline?;
+            Some(Self { policy: privileges::policy(&file, &pipeline.site), pipeline, services })
         };
         match whole() {
             Some(configuration) => problems.or(configuration),
@@ -52,7 +57,9 @@ impl Configuration {
 
 /// The pipeline and its database, for a command that needs no listener or certificate.
 pub async fn open_pipeline(path: &Path) -> Result<(Pipeline, Store)> {
-    let pipeline = Pipeline::read(&ConfigFile::read(path)?, pepsi_stages::PROGRAMS)?;
+    let file = ConfigFile::read(path)?;
+    let pipeline = Pipeline::read(&file, pepsi_stages::PROGRAMS)?;
+    privileges::drop_keeping_helper(&pipeline.site, &privileges::policy(&file, &pipeline.site))?;
     let store = Store::open(pipeline.site.store_settings(&pipeline.options)).await?;
     Ok((pipeline, store))
 }
@@ -61,5 +68,6 @@ pub async fn open_pipeline(path: &Path) -> Result<(Pipeline, Store)> {
 pub async fn open_store(path: &Path) -> Result<Store> {
     let file = ConfigFile::read(path)?;
     let site: Site = file.section(Site::SECTION).read()?;
+    privileges::drop_all(&site)?;
     Ok(Store::open(site.store_settings(&DispatchOptions::from_file(&file)?)).await?)
 }

@@ -4,6 +4,7 @@ mod commands;
 mod configuration;
 mod logging;
 mod output;
+mod privileges;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -27,6 +28,9 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    if let Some(exit) = pepsi_privilege::take_over(|_| ExitCode::FAILURE) {
+        return exit;
+    }
     let Cli { config, command } = Cli::parse();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.run(config));

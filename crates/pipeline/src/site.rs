@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pepsi_config::{ConfigFile, Invalid, Problems, Size, StageName, options};
 use pepsi_mail::{Address, Domain};
+use pepsi_privilege::Account;
 use pepsi_store::{Clock, DatabaseUrl};
 
 options! {
@@ -18,6 +19,10 @@ options! {
         pub domains: Vec<Domain>,
         /// The folder for the SQLite database, locks and secrets. It is made if it is missing.
         pub data_dir: PathBuf = "/var/lib/pepsi",
+        /// The system user to become after a start as root, who then owns `DATA_DIR`.
+        pub user: Option<Account>,
+        /// System users below this uid get no mail, and Pepsi acts as one only if a stage names it.
+        pub min_uid: u32 = "1000",
         /// The PostgreSQL database to keep the queue in. Without it, SQLite in `DATA_DIR`.
         pub database: Option<DatabaseUrl>,
         /// Where links in mail point. Without it, mail offers only actions by reply.

@@ -67,8 +67,9 @@ pub enum Fault {
 impl Trust {
     /// The certificates in a PEM file.
     pub fn file(path: &Path) -> Result<Self, String> {
-        let certificates: Vec<_> = (CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect))
+        let certificates: Vec<_> = (pepsi_config::file::read(path)
+            .map_err(rustls::pki_types::pem::Error::Io))
+        .and_then(|pem| CertificateDer::pem_slice_iter(&pem).collect())
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());

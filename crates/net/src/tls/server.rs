@@ -21,11 +21,13 @@ pub struct ServerTls(TlsAcceptor);
 impl ServerTls {
     /// Reads the options `CERT_FILE` (the chain, leaf first) and `KEY_FILE`. They may be one file.
     pub fn load(cert_file: &Path, key_file: &Path) -> Result<Self, Invalid> {
-        let chain = CertificateDer::pem_file_iter(cert_file)
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        let read = |path| pepsi_config::file::read(path).map_err(pem::Error::Io);
+        let chain = read(cert_file)
+            .and_then(|pem| CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>())
             .and_then(|chain| (!chain.is_empty()).then_some(chain).ok_or(pem::Error::NoItemsFound))
             .map_err(|error| unreadable("CERT_FILE", "certificate", cert_file, error))?;
-        let key = PrivateKeyDer::from_pem_file(key_file)
+        let key = read(key_file)
+            .and_then(|pem| PrivateKeyDer::from_pem_slice(&pem))
             .map_err(|error| unreadable("KEY_FILE", "unencrypted private key", key_file, error))?;
         let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()

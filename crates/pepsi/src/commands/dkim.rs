@@ -67,7 +67,11 @@ impl Generate {
         };
         let folder = match self.folder {
             Some(folder) => path::absolute(folder)?,
-            None => site()?.data_dir.join("dkim"),
+            None => {
+                let site = site()?;
+                crate::privileges::drop_all(&site)?;
+                site.data_dir.join("dkim")
+            }
         };
         let keys = generate(&domains, &self.algorithm, self.selector.as_ref(), &folder)?;
 

@@ -11,7 +11,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::services::{Common, Running, Service};
 use crate::configuration::{self, Configuration};
-use crate::logging;
+use crate::{logging, privileges};
 
 pub async fn run(path: &Path, services: &[Service]) -> Result<()> {
     Server::start(path, services).await?.run().await;
@@ -41,8 +41,11 @@ impl Server {
             terminate: signal(SignalKind::terminate())?,
         };
         raise_file_limit();
-        let Configuration { pipeline, services: configs } = Configuration::read(path)?;
+        let Configuration { pipeline, policy, services: mut configs } = Configuration::read(path)?;
         log_warnings(&pipeline);
+        privileges::check(&pipeline.site, &policy)?;
+        configs.bind_ports(wanted)?;
+        privileges::drop_keeping_helper(&pipeline.site, &policy)?;
         let store = Store::open(pipeline.site.store_settings(&pipeline.options)).await?;
         pipeline.prepare(&store).await?;
         let pipeline = SharedPipeline::new(pipeline);
@@ -78,9 +81,14 @@ impl Server {
     }
 
     async fn reload(&mut self) -> Result<()> {
-        let Configuration { pipeline, services: configs } = Configuration::read(&self.path)?;
+        let Configuration { pipeline, policy, services: configs } =
+            Configuration::read(&self.path)?;
         if pipeline.site.store_settings(&pipeline.options) != *self.store.settings() {
             bail!("DATA_DIR, DATABASE, CLOCK_FILE, LEASE and BODY_MEMORY change only at a restart");
+        }
+        let uid = |pipeline: &Pipeline| pipeline.site.user.as_ref().map(|user| user.uid);
+        if uid(&pipeline) != uid(&self.pipeline.current()) || !pepsi_privilege::configure(&policy) {
+            bail!("USER, MIN_UID and the users that stages act as change only at a restart");
         }
         pipeline.prepare(&self.store).await?;
         self.services.reload(configs).await?;
@@ -100,6 +108,7 @@ pub async fn run_isolated(path: &Path, id: QueueId) -> Result<()> {
     logging::start();
     // A reload that is sent to every `pepsi` process must not look like a crash.
     let _ignored = signal(SignalKind::hangup())?;
+    pepsi_privilege::adopt_helper()?;
     let run = async {
         let (pipeline, store) = configuration::open_pipeline(path).await?;
         Ok(pepsi_pipeline::run_isolated(store, pipeline, id).await?)

@@ -21,6 +21,16 @@ impl Service {
     pub const ALL: &[Self] = &[Self::Ingress, Self::Dispatch, Self::Reports];
 }
 
+impl ServiceConfigs {
+    /// Takes the TCP ports while this process may still be root.
+    pub fn bind_ports(&mut self, wanted: &[Service]) -> Result<()> {
+        if wanted.contains(&Service::Ingress) {
+            self.ingress.bind_ports()?;
+        }
+        Ok(())
+    }
+}
+
 /// What every service of a process works with.
 pub struct Common {
     pub store: Store,

@@ -55,7 +55,7 @@ impl Isolation {
     async fn run_child(&self, id: QueueId) -> std::io::Result<ExitStatus> {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).arg(id.to_string()).stdin(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn()?;
+        let mut child = command.stdout(pepsi_privilege::share_helper()?).spawn()?;
         tracing::warn!(%id, pid = child.id(), "running alone, after two crashes in a row");
         let _lifeline = child.stdin.take();
         child.wait().await

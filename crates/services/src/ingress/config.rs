@@ -1,5 +1,6 @@
 //! The sections `[pepsi-ingress]` and `[pepsi-ingress-listener-NAME]`.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ use pepsi_smtp::server::Settings;
 
 use super::screen;
 use super::sender::SenderOptions;
-use super::socket::{Endpoint, FileMode};
+use super::socket::{Endpoint, FileMode, Socket};
 
 const SECTION: &str = "pepsi-ingress";
 const LISTENER_PREFIX: &str = "pepsi-ingress-listener-";
@@ -29,6 +30,8 @@ pub const SECTIONS: &[&str] = &[SECTION, LISTENER_SECTION];
 /// All that ingress needs, checked, with its certificates loaded.
 pub struct Config {
     pub(super) listeners: Vec<Arc<Listener>>,
+    /// Sockets that were bound ahead of the start.
+    pub(super) ports: HashMap<Endpoint, Socket>,
 }
 
 /// The rules of one listener. A session keeps those under which it began.
@@ -130,7 +133,7 @@ impl Config {
                 listeners.push(Arc::new(Listener { name, options, tls, ingress, smtp, site }));
             }
         }
-        problems.or(Self { listeners })
+        problems.or(Self { listeners, ports: HashMap::new() })
     }
 
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {

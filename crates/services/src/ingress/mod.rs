@@ -83,11 +83,13 @@ impl Ingress {
 
     /// Applies `config` to new sessions. A socket whose address stays is never closed. After an
     /// error, all is as it was.
-    pub async fn reload(&mut self, config: Config) -> Result<(), BindError> {
+    pub async fn reload(&mut self, mut config: Config) -> Result<(), BindError> {
+        let mut ports = std::mem::take(&mut config.ports);
         let is_new =
             |listener: &&Arc<Listener>| !self.acceptors.contains_key(&listener.options.listen);
-        let bound =
-            config.listeners.iter().filter(is_new).map(|new| Ok((new, bind(new, &config)?)));
+        let bound = config.listeners.iter().filter(is_new).map(|new| {
+            Ok((new, ports.remove(&new.options.listen).map_or_else(|| bind(new, &config), Ok)?))
+        });
         for (listener, socket) in bound.collect::<Result<Vec<_>, _>>()? {
             let endpoint = listener.options.listen.clone();
             info!(listener = %listener.name, address = %endpoint, "listening");
@@ -123,6 +125,18 @@ impl Ingress {
             let sessions = self.shared.sessions.len();
             warn!(sessions, "stopping without an answer to some clients, who will send again");
         }
+    }
+}
+
+impl Config {
+    /// Binds the TCP listeners ahead of the start. UNIX sockets wait, so as to belong to `USER`.
+    pub fn bind_ports(&mut self) -> Result<(), BindError> {
+        for listener in &self.listeners {
+            if let endpoint @ Endpoint::Tcp(_) = &listener.options.listen {
+                self.ports.insert(endpoint.clone(), bind(listener, self)?);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -58,7 +58,12 @@ impl Socket {
         if address.is_ipv6() {
             socket.set_only_v6(only_v6)?;
         }
-        socket.bind(&address.into())?;
+        socket.bind(&address.into()).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => io::Error::other(format!(
+                "{error}; a low port can be taken only at a start as root"
+            )),
+            _ => error,
+        })?;
         socket.listen(BACKLOG)?;
         TcpListener::from_std(socket.into()).map(Self::Tcp)
     }

@@ -1,0 +1,78 @@
+//! Which user this process runs as, and which users its helper may act as.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use pepsi_config::ConfigFile;
+use pepsi_pipeline::Site;
+use pepsi_privilege::{Account, Policy, is_root};
+
+/// The users that the stages in `file` need.
+pub fn policy(file: &ConfigFile, site: &Site) -> Policy {
+    let mut policy = Policy::default();
+    for (name, value) in file.sections("stage-").flat_map(|(_, section)| section.options()) {
+        let acts_as_recipients = match name {
+            "PROGRAM" => value.to_lowercase().ends_with("dot-forward"),
+            "MAILDIR" => value.contains("{home}"),
+            "USER" => value == "{user}",
+            _ => false,
+        };
+        if acts_as_recipients {
+            policy.min_uid = Some(site.min_uid);
+        } else if name == "USER" {
+            policy.named_users.insert(value.into());
+        }
+    }
+    policy
+}
+
+/// For a process that runs stages: becomes `USER`, and leaves the helper behind.
+pub fn drop_keeping_helper(site: &Site, policy: &Policy) -> Result<()> {
+    pepsi_privilege::configure(policy);
+    Ok(user_to_become(site)?.map_or(Ok(()), pepsi_privilege::drop_to)?)
+}
+
+/// For a command: becomes `USER`, so as to leave no file of root's in `DATA_DIR`.
+pub fn drop_all(site: &Site) -> Result<()> {
+    Ok(user_to_become(site)?.map_or(Ok(()), Account::assume)?)
+}
+
+/// Tells the postmaster where the rights that the server started with are too many or too few.
+pub fn check(site: &Site, policy: &Policy) -> Result<()> {
+    match &site.user {
+        None if is_root() => {
+            tracing::warn!("running as root; set USER in [pepsi] to give up root after the start");
+        }
+        _ if is_root() => {}
+        Some(user) if !user.is_current() => {
+            anyhow::bail!("USER is {0}, so Pepsi must be started as root or as {0}", user.name)
+        }
+        _ if *policy == Policy::default() => {}
+        _ => tracing::warn!("Pepsi was not started as root, so its stages can act only as itself"),
+    }
+    Ok(())
+}
+
+fn user_to_become(site: &Site) -> Result<Option<&Account>> {
+    let Some(user) = site.user.as_ref().filter(|_| is_root()) else { return Ok(None) };
+    let folder = &site.data_dir;
+    hand_over(folder, user).with_context(|| format!("DATA_DIR {}", folder.display()))?;
+    Ok(Some(user))
+}
+
+/// A folder with files in it is left alone: a mistyped `DATA_DIR` must not give away `/var/lib`.
+fn hand_over(folder: &Path, user: &Account) -> Result<()> {
+    folder.parent().map_or(Ok(()), fs::create_dir_all)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    if !folder.is_symlink() && fs::read_dir(folder)?.next().is_none() {
+        lchown(folder, Some(user.uid), Some(user.gid))?;
+    }
+    ensure!(
+        fs::metadata(folder)?.uid() == user.uid,
+        "it does not belong to {0}; if it holds only Pepsi's files, run chown -R {0}: on it",
+        user.name
+    );
+    Ok(())
+}
