@@ -3,6 +3,7 @@
 mod address;
 pub mod compose;
 mod envelope;
+mod expansion;
 mod header;
 pub mod mime;
 pub mod state;
@@ -11,6 +12,7 @@ pub mod xtext;
 
 pub use address::{Address, AddressError, Domain, is_within};
 pub use envelope::{Envelope, Notify, Recipient, Ret};
+pub use expansion::Expansion;
 pub use header::{Field, Header};
 pub use state::State;
 pub use status::Status;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use pepsi_config::StageName;
 use pepsi_mail::state::{Bounce, Key, key};
-use pepsi_mail::{Envelope, Header, Recipient, State};
+use pepsi_mail::{Envelope, Expansion, Header, Recipient, State};
 use pepsi_store::history::{Event, Kind};
 use pepsi_store::{Body, Message, Status, Transaction};
 use serde::Serialize;
@@ -71,6 +71,18 @@ impl Outcome {
     pub fn bounce(envelope: &Envelope, bounce: &Bounce) -> Self {
         let report = |recipient| Next::report(envelope, recipient, bounce.clone());
         envelope.recipients.iter().map(report).collect()
+    }
+
+    /// Adds `next` for the recipients of an expansion, and the reports that are due.
+    pub fn and_expanded(mut self, next: Next, expansion: Expansion) -> Self {
+        let Expansion { envelope, forwarded, reports } = expansion;
+        let report = |(recipient, bounce)| Next::report(&envelope, &recipient, bounce);
+        self.successors.extend(reports.into_iter().map(report));
+        let next = match forwarded.is_empty() {
+            true => next.remove(key::FORWARDED.name),
+            false => next.set(key::FORWARDED, forwarded),
+        };
+        self.and(next.envelope(envelope))
     }
 
     /// Adds a successor.

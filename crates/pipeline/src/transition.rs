@@ -145,11 +145,12 @@ impl Progress {
                 (store.next_id().await?, 1)
             };
             // Not `old.clone()`: copying all recipients for each of them would be quadratic.
+            let envelope = next.envelope.take().unwrap_or_else(|| old.message.envelope.clone());
             let message = Message {
-                envelope: next.envelope.take().unwrap_or_else(|| old.message.envelope.clone()),
+                state: old.message.state.for_part(&envelope),
+                envelope,
                 header: old.message.header.clone(),
                 body: old.message.body.clone(),
-                state: old.message.state.clone(),
             };
             let (stage, lane) = (old.stage.clone(), String::new());
             let mut row = Row { id, version, message, stage, lane, wait_key: None, ..*old };

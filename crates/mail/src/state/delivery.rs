@@ -28,6 +28,17 @@ pub struct Bounce {
     pub orcpt: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub envid: Option<String>,
+    /// Without it, a success is `relayed` if there is a `remote_mta`, and else `delivered`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action: Option<SuccessAction>,
+}
+
+/// What kind of success a report tells of (RFC 3464 §2.3.3).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SuccessAction {
+    Delivered,
+    Expanded,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

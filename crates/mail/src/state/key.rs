@@ -23,6 +23,8 @@ pub const SRS: Key<Srs> = Key::new("srs");
 pub const TLSRPT: Key<bool> = Key::new("tlsrpt");
 /// The sender demands verified TLS on every hop (RFC 8689).
 pub const REQUIRETLS: Key<bool> = Key::new("requiretls");
+/// Read it with [`State::addressed_as`] and [`State::sender_named`].
+pub const FORWARDED: Key<Forwarded> = Key::new("forwarded");
 /// The logins, in lower case, whose `~/.forward` has seen this message.
 pub const DOT_FORWARDERS: Key<Vec<String>> = Key::new("dot-forwarders");
 

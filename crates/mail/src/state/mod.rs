@@ -5,6 +5,7 @@
 
 mod crypto;
 mod delivery;
+mod forwarded;
 mod ingress;
 pub mod key;
 mod policy;
@@ -14,6 +15,7 @@ use std::marker::PhantomData;
 
 pub use crypto::*;
 pub use delivery::*;
+pub use forwarded::Forwarded;
 pub use ingress::*;
 pub use policy::*;
 use serde::de::DeserializeOwned;

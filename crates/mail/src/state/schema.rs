@@ -25,7 +25,7 @@ macro_rules! known_keys {
 known_keys! {
     ORIGIN AUTH LOCAL_ORIGIN DSN SPAM BOUNCE ATTEMPTS LAST_ERROR DELAY_SENT SRS TLSRPT
     DOT_FORWARDERS LANGUAGE MILTER SECRETARY PAID PAY_DEADLINE VACATION CRYPTO ENCRYPTED
-    SIGNATURE_VERIFIED KEYDISC DISPATCH_ERROR REQUIRETLS
+    SIGNATURE_VERIFIED KEYDISC DISPATCH_ERROR REQUIRETLS FORWARDED
 }
 
 fn through<T: Serialize + DeserializeOwned>(_: Key<T>, value: &Value) -> serde_json::Result<Value> {
@@ -45,7 +45,7 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
         "dsn" => "ret envid rcpt",
         "bounce" => {
             "kind diagnostic failed_recipient remote_mta smtp_code enhanced_status phase \
-             reply_text notify orcpt envid"
+             reply_text notify orcpt envid action"
         }
         "srs" => "original",
         "milter" => {

@@ -1,6 +1,6 @@
 //! Turns a message into a delivery report to its sender (RFC 3461 §6, RFC 3464).
 //!
-//! Reads: `bounce`, `dsn`, `srs`, `auth`, `local_origin`. Writes: the state becomes `null`, as the
+//! Reads: `bounce`, `dsn`, `forwarded`, `srs`, `auth`, `local_origin`. Writes: the state becomes `null`, as the
 //! report is a new message. A forward whose sender may be forged is held instead.
 //! A message with the null sender is never answered (RFC 5321 §4.5.5). Defers only if the body is
 //! unreadable. Safe to rerun: it has no side effects.
@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use pepsi_config::{Invalid, Size, choice, options, text};
 use pepsi_mail::compose::Letter;
 use pepsi_mail::state::{self, BounceKind, key};
-use pepsi_mail::{Address, Envelope, Ret, Status, clean};
+use pepsi_mail::{Address, Envelope, Ret, State, Status, clean};
 use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Stage};
 
 use self::report::{Entry, Part};
@@ -102,7 +102,7 @@ impl Bounce {
         let variables = Variables {
             kind,
             relayed: entries.iter().any(Entry::is_relayed),
-            recipients: entries.iter().map(recipient_variables).collect(),
+            recipients: entries.iter().map(|it| recipient_variables(it, &message.state)).collect(),
             sender: sender.to_string(),
             subject: message.header.first("Subject").map(|it| it.decoded()).unwrap_or_default(),
             message_id: message.header.message_id().unwrap_or_default(),
@@ -229,11 +229,13 @@ fn entries(bounce: &state::Bounce, envelope: &Envelope) -> impl Iterator<Item = 
     })
 }
 
-fn recipient_variables(entry: &Entry) -> RecipientVariables {
+fn recipient_variables(entry: &Entry, state: &State) -> RecipientVariables {
+    let is_forwarded = !state.sender_named(&entry.address);
+    let addressed_as = is_forwarded.then(|| state.addressed_as(&entry.address).to_string());
     let text = |text: &Option<String>| text.as_ref().map(clean).unwrap_or_default();
     RecipientVariables {
         address: entry.address.to_string(),
-        original: text(&entry.original().map(|(_, address)| address)),
+        original: text(&entry.original().map(|(_, address)| address).or(addressed_as)),
         enhanced_status: entry.status().to_string(),
         explanation: template::explain(entry.status()),
         diagnostic: entry.diagnostic(),

@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use pepsi_mail::compose::{self, Letter};
-use pepsi_mail::state::{Bounce, BounceKind};
+use pepsi_mail::state::{Bounce, BounceKind, SuccessAction};
 use pepsi_mail::{Address, Field, Header, Status, clean, xtext};
 
 /// A peer's answer is cut here, so that a report on many recipients stays small.
@@ -87,7 +87,8 @@ impl Entry {
 
     /// Success on another server means only that it took the message over (RFC 3461 §5.2.2).
     pub fn is_relayed(&self) -> bool {
-        self.bounce.kind == BounceKind::Success && self.bounce.remote_mta.is_some()
+        let Bounce { kind, remote_mta, action, .. } = &self.bounce;
+        *kind == BounceKind::Success && remote_mta.is_some() && action.is_none()
     }
 
     /// The type and the address that the sender gave as `ORCPT`.
@@ -119,6 +120,9 @@ impl Entry {
             BounceKind::Permanent => "failed",
             BounceKind::Delay => "delayed",
             BounceKind::Success if self.is_relayed() => "relayed",
+            BounceKind::Success if self.bounce.action == Some(SuccessAction::Expanded) => {
+                "expanded"
+            }
             BounceKind::Success => "delivered",
         };
         let diagnostic = match self.reply() {
