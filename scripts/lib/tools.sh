@@ -7,6 +7,8 @@
 # PEPSI_TOOLS to choose the folder; delete it to fetch everything afresh.
 
 debian_packages=(
+    dovecot-imapd
+    dovecot-lmtpd
     ldnsutils # signs the zones of nsd
     libio-socket-ssl-perl # TLS for swaks
     nsd
