@@ -1,5 +1,6 @@
 //! Declares options once, and both reads and documents them from that declaration.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -150,6 +151,14 @@ impl<'a> Reader<'a> {
         let references = context.stages.into_iter();
         self.stages.extend(references.map(|stage| StageReference { option: name.into(), stage }));
         self.problems.absorb(parsed)
+    }
+
+    /// Takes the options that nobody has read, as text.
+    pub fn read_rest(&mut self) -> BTreeMap<String, String> {
+        let unread = self.section.entries.iter().filter(|entry| !self.known.contains(&entry.name));
+        let rest = BTreeMap::from_iter(unread.map(|it| (it.name.clone(), it.value.clone())));
+        self.known.extend(rest.keys().cloned());
+        rest
     }
 
     /// The stages that the options read so far have named.

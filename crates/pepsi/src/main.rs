@@ -34,8 +34,8 @@ fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.run(config));
-        // Whatever still blocks a thread has been given up.
-        runtime.shutdown_background();
+        // Dropping the tasks kills their workers. Whatever still blocks a thread has been given up.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(250));
         result
     });
     match result {

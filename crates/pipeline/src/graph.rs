@@ -56,7 +56,8 @@ pub(crate) struct Exits {
 
 options! {
     struct CommonOptions {
-        /// What the stage does: the name of a stock stage, with or without `pepsi-stage-` before it.
+        /// What the stage does: the name of a stock stage, with or without `pepsi-stage-` before it,
+        /// or the absolute path of a custom one.
         program: String,
         /// Where messages go on to, for a stage that passes them on.
         next_stage: Option<StageName>,
@@ -227,7 +228,7 @@ fn read_stage(
     match problems.absorb((program.build)(reader, section, &setup, edges)) {
         Some(code) => problems.or(ConfiguredStage {
             name,
-            program,
+            program: Program { acts_outside: code.acts_outside(), ..program },
             exits,
             max_runtime: common.max_runtime,
             code,
@@ -237,7 +238,11 @@ fn read_stage(
 }
 
 fn find_program(name: &str, programs: &[Program]) -> Result<Program, Invalid> {
-    let name = name.to_lowercase();
+    let name = match name.find('/') {
+        Some(0) => crate::CUSTOM_PROGRAM.into(),
+        Some(_) => return Err(Invalid::new("PROGRAM", "a custom stage needs an absolute path")),
+        None => name.to_lowercase(),
+    };
     let name = name.strip_prefix("pepsi-stage-").unwrap_or(&name);
     programs.iter().find(|program| program.name == name).copied().ok_or_else(|| {
         let hint = did_you_mean(name, programs.iter().map(|program| program.name));

@@ -26,4 +26,4 @@ pub use outcome::{Next, Outcome};
 pub use pepsi_store::history::{Event, Kind};
 pub use pepsi_store::{Body, Message};
 pub use site::{DispatchOptions, Site};
-pub use stage::{Context, Defer, NextStage, Program, Setup, Stage};
+pub use stage::{CUSTOM_PROGRAM, Context, Defer, NextStage, Program, Setup, Stage};

@@ -17,6 +17,9 @@ use tokio::time::Instant;
 
 use crate::{Interception, Outcome, Site};
 
+/// The [`Stage::NAME`] that stands for every `PROGRAM` that is a path.
+pub const CUSTOM_PROGRAM: &str = "/absolute/path";
+
 /// One step of the pipeline: a function from a message to an [`Outcome`].
 ///
 /// A stage may read tables but never writes them; its outcome carries its writes. It must bear
@@ -50,6 +53,11 @@ pub trait Stage: Send + Sync + Sized + 'static {
         message: &Message,
         context: &Context<'_>,
     ) -> impl Future<Output = Result<Outcome, Defer>> + Send;
+
+    /// For a stage whose options decide [`Stage::ACTS_OUTSIDE`].
+    fn acts_outside(&self) -> bool {
+        Self::ACTS_OUTSIDE
+    }
 
     /// A slow stage says how many messages may be in it at once, for each destination. The others
     /// wait in the database.
@@ -191,6 +199,7 @@ impl Program {
 /// [`Stage`] in a form that can stand behind a pointer.
 pub(crate) trait AnyStage: Send + Sync {
     fn run<'a>(&'a self, message: &'a Message, context: &'a Context<'a>) -> Running<'a, Outcome>;
+    fn acts_outside(&self) -> bool;
     fn concurrency(&self) -> Option<usize>;
     fn destination(&self, message: &Message) -> Option<String>;
     fn signers(&self) -> Vec<Signer>;
@@ -208,6 +217,10 @@ type Running<'a, T> = BoxFuture<'a, Result<T, Defer>>;
 impl<S: Stage> AnyStage for S {
     fn run<'a>(&'a self, message: &'a Message, context: &'a Context<'a>) -> Running<'a, Outcome> {
         Box::pin(Stage::run(self, message, context))
+    }
+
+    fn acts_outside(&self) -> bool {
+        Stage::acts_outside(self)
     }
 
     fn concurrency(&self) -> Option<usize> {

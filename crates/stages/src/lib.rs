@@ -5,6 +5,7 @@
 mod arc;
 mod bounce;
 mod branch;
+mod custom;
 mod delivery;
 mod discard;
 mod dkim_sign;
@@ -20,6 +21,7 @@ use pepsi_pipeline::Program;
 
 /// Every value of `PROGRAM`, in alphabetical order.
 pub const PROGRAMS: &[Program] = &[
+    Program::of::<custom::Custom>(),
     Program::of::<arc::Arc>(),
     Program::of::<bounce::Bounce>(),
     Program::of::<discard::Discard>(),

@@ -1,7 +1,7 @@
 //! Writes the configuration reference from the options' declarations.
 
 use pepsi_config::OptionDoc;
-use pepsi_pipeline::{NextStage, Program};
+use pepsi_pipeline::{CUSTOM_PROGRAM, NextStage, Program};
 
 use crate::configuration::Configuration;
 
@@ -27,9 +27,13 @@ fn program(program: &Program) -> String {
         NextStage::Never => "has no",
     };
     let options = table(&(program.options)());
+    let page = match *name {
+        CUSTOM_PROGRAM => "custom-stages".into(),
+        _ => format!("stages/{name}"),
+    };
     format!(
         "## PROGRAM = {name}\n\n{summary} It {next_stage} `NEXT_STAGE`. \
-         See [its page](stages/{name}.md).\n\n{options}"
+         See [its page]({page}.md).\n\n{options}"
     )
 }
 

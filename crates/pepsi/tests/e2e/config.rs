@@ -87,7 +87,9 @@ fn the_reference_is_current_and_every_stage_has_a_page() -> TestResult {
         std::fs::read_to_string(docs.join("reference.md"))? == generated,
         "run: cargo run -q config reference > docs/reference.md"
     );
-    for program in pepsi_stages::PROGRAMS {
+    for program in
+        pepsi_stages::PROGRAMS.iter().filter(|it| it.name != pepsi_pipeline::CUSTOM_PROGRAM)
+    {
         assert!(docs.join(format!("stages/{}.md", program.name)).exists(), "{}", program.name);
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 mod bounce;
 mod branching;
+mod custom;
 mod maildir;
 mod srs;
 
