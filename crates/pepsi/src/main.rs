@@ -28,7 +28,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    if let Some(exit) = pepsi_privilege::take_over(|_| ExitCode::FAILURE) {
+    if let Some(exit) = pepsi_privilege::take_over(pepsi_stages::run_job) {
         return exit;
     }
     let Cli { config, command } = Cli::parse();

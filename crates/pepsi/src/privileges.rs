@@ -12,17 +12,14 @@ use pepsi_privilege::{Account, Policy, is_root};
 /// The users that the stages in `file` need.
 pub fn policy(file: &ConfigFile, site: &Site) -> Policy {
     let mut policy = Policy::default();
-    for (name, value) in file.sections("stage-").flat_map(|(_, section)| section.options()) {
-        let acts_as_recipients = match name {
-            "PROGRAM" => value.to_lowercase().ends_with("dot-forward"),
-            "MAILDIR" => value.contains("{home}"),
-            "USER" => value == "{user}",
-            _ => false,
-        };
-        if acts_as_recipients {
-            policy.min_uid = Some(site.min_uid);
-        } else if name == "USER" {
-            policy.named_users.insert(value.into());
+    for (_, section) in file.sections("stage-") {
+        let option = |wanted| section.options().find(|(name, _)| *name == wanted).map(|it| it.1);
+        let program = option("PROGRAM").unwrap_or_default().to_lowercase();
+        let is_in_home = option("MAILDIR").is_some_and(|maildir| maildir.starts_with("{home}"));
+        match option("USER") {
+            Some(user) if user != "{user}" => policy.named_users.extend([user.to_owned()]),
+            None if !is_in_home && !program.ends_with("dot-forward") => {}
+            _ => policy.min_uid = Some(site.min_uid),
         }
     }
     policy

@@ -91,6 +91,14 @@ impl Outcome {
         self
     }
 
+    /// Replaces one top-level key in the state of each successor so far.
+    pub fn set_in_all<T: Serialize>(mut self, key: Key<T>, value: T) -> Self {
+        let mut keys = State::NULL;
+        keys.set(key, value);
+        self.successors.iter_mut().for_each(|next| next.new_keys.merge(keys.clone()));
+        self
+    }
+
     /// Puts a new message into the pipeline at `stage`.
     pub fn send(mut self, stage: StageName, message: Message) -> Self {
         self.mail.push((stage, message));

@@ -9,7 +9,9 @@ mod custom;
 mod delivery;
 mod discard;
 mod dkim_sign;
+mod dot_forward;
 mod hold;
+mod mailbox;
 mod relay_to_internet;
 mod relay_to_maildir;
 mod relay_to_smarthost;
@@ -17,6 +19,7 @@ mod route;
 mod split;
 mod srs;
 
+pub use mailbox::run_job;
 use pepsi_pipeline::Program;
 
 /// Every value of `PROGRAM`, in alphabetical order.
@@ -26,6 +29,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<bounce::Bounce>(),
     Program::of::<discard::Discard>(),
     Program::of::<dkim_sign::DkimSign>(),
+    Program::of::<dot_forward::DotForward>(),
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
     Program::of::<relay_to_internet::RelayToInternet>(),

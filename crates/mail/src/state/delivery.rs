@@ -93,3 +93,14 @@ pub struct Srs {
     /// Empty reads as absent.
     pub original: String,
 }
+
+/// How far the `~/.forward` files on a message's way have got.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DotForward {
+    /// One of them named a mailbox, a file or a command, so that a cycle loses nothing.
+    pub kept: bool,
+    /// The targets of the current one that a retry skips.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub done: Vec<String>,
+}

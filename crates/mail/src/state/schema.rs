@@ -24,6 +24,7 @@ macro_rules! known_keys {
 
 known_keys! {
     ORIGIN AUTH LOCAL_ORIGIN DSN SPAM BOUNCE ATTEMPTS LAST_ERROR DELAY_SENT SRS TLSRPT
+    DOT_FORWARD
     DOT_FORWARDERS LANGUAGE MILTER SECRETARY PAID PAY_DEADLINE VACATION CRYPTO ENCRYPTED
     SIGNATURE_VERIFIED KEYDISC DISPATCH_ERROR REQUIRETLS FORWARDED
 }
@@ -47,6 +48,7 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
             "kind diagnostic failed_recipient remote_mta smtp_code enhanced_status phase \
              reply_text notify orcpt envid action"
         }
+        "dot_forward" => "kept done",
         "srs" => "original",
         "milter" => {
             "stage verdict version elapsed_ms actions reply_code quarantine_reason \

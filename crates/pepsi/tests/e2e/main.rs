@@ -22,3 +22,4 @@ mod smarthost;
 mod stages;
 mod state_merge;
 mod trace;
+mod users;

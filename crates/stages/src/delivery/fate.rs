@@ -86,6 +86,14 @@ impl Fate {
         Self { remote: Some(Remote { name: server.endpoint.name(), phase, reply }), ..fate }
     }
 
+    pub fn account(&self) -> &str {
+        &self.account
+    }
+
+    pub fn is_delivered(&self) -> bool {
+        matches!(self.verdict, Verdict::Delivered | Verdict::HandedOver)
+    }
+
     pub fn is_deferred(&self) -> bool {
         self.verdict == Verdict::Deferred
     }

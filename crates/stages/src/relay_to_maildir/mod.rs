@@ -1,9 +1,10 @@
-//! Delivers into Maildirs, a file for each recipient.
+//! Delivers into Maildirs, a file for each recipient, as Pepsi itself or as a system user.
 //!
 //! Reads and writes the state of [`crate::delivery`]. A disk error defers its recipient; only a name
-//! that cannot be a folder's bounces. A rerun after a crash may deliver a second copy.
+//! that cannot be a folder's, or is no user's where it must be, bounces.
+//! A rerun after a crash may deliver a second copy.
 
-mod draft;
+mod owner;
 mod pattern;
 
 use std::io::{self, ErrorKind};
@@ -13,24 +14,33 @@ use std::path::PathBuf;
 use pepsi_config::{Invalid, options};
 use pepsi_mail::{Address, Status};
 use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage};
+use pepsi_privilege::Account;
 use pepsi_store::Store;
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
-use self::draft::Draft;
+use self::owner::Owner;
 use self::pattern::Pattern;
 use crate::delivery::{Fate, Schedule};
-
-const MAIL_SYSTEM_ERROR: Status = Status::new(4, 3, 0);
+use crate::mailbox::{self, Draft, Ending, Job, MAIL_SYSTEM_ERROR, Place};
 
 options! {
-    pub struct RelayToMaildir {
-        /// Where a recipient's Maildir is, with the placeholders `{domain}` and `{user}`.
+    pub struct Options {
+        /// Where a recipient's Maildir is, with the placeholders `{domain}` and `{user}`. It may
+        /// start with `{home}`, the home folder of its owner.
         maildir: Pattern,
+        /// The system user who owns the Maildirs, or `{user}` for each recipient's own. Without it,
+        /// the recipient if `MAILDIR` has `{home}`, and else Pepsi itself.
+        user: Option<Owner>,
         /// How many messages may be written at once.
         concurrency: NonZeroUsize = "32",
         schedule: Schedule,
     }
+}
+
+pub struct RelayToMaildir {
+    options: Options,
+    min_uid: u32,
 }
 
 impl Stage for RelayToMaildir {
@@ -39,10 +49,12 @@ impl Stage for RelayToMaildir {
     const NEXT_STAGE: NextStage = NextStage::Never;
     const ACTS_OUTSIDE: bool = true;
 
-    type Options = Self;
+    type Options = Options;
 
-    fn new(options: Self, _: &Setup<'_>) -> Result<Self, Invalid> {
-        Ok(Self { schedule: options.schedule.checked()?, ..options })
+    fn new(options: Options, setup: &Setup<'_>) -> Result<Self, Invalid> {
+        let user = options.user.or(options.maildir.is_in_home.then_some(Owner::Recipient));
+        let options = Options { user, schedule: options.schedule.checked()?, ..options };
+        Ok(Self { options, min_uid: setup.site.min_uid })
     }
 
     async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
@@ -50,45 +62,82 @@ impl Stage for RelayToMaildir {
         for address in message.envelope.addresses() {
             fates.push(self.deliver(address, message, context).await);
         }
-        Ok(self.schedule.conclude(message, context, fates))
+        Ok(self.options.schedule.conclude(message, context, fates))
     }
 
     fn concurrency(&self) -> Option<usize> {
-        Some(self.concurrency.get())
+        Some(self.options.concurrency.get())
     }
 
     async fn knows(&self, address: &Address, _: &Store) -> Result<bool, Defer> {
-        let Some(maildir) = self.maildir.path(address) else { return Ok(false) };
-        match tokio::fs::metadata(&maildir).await {
-            Ok(metadata) => Ok(metadata.is_dir()),
-            Err(error) => match error.kind() {
-                ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(false),
-                _ => Err(Defer::new(format_args!("{}: {error}", maildir.display()))),
-            },
+        let Some((maildir, owner)) = self.locate(address).await? else { return Ok(false) };
+        if matches!(self.options.user, Some(Owner::Recipient)) {
+            return Ok(true);
         }
+        let found = match (tokio::fs::metadata(&maildir).await, owner) {
+            (Err(error), Some(owner)) if error.kind() == ErrorKind::PermissionDenied => {
+                mailbox::ask(&owner, Job::FindFolder(maildir.clone())).await.map(|_| true)
+            }
+            (metadata, _) => metadata.map(|metadata| metadata.is_dir()),
+        };
+        found.or_else(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(false),
+            _ => Err(Defer::new(format_args!("{}: {error}", maildir.display()))),
+        })
     }
 }
 
 impl RelayToMaildir {
+    /// The Maildir, and its owner unless that is Pepsi itself.
+    async fn locate(&self, to: &Address) -> io::Result<Option<(PathBuf, Option<Account>)>> {
+        let owner = match &self.options.user {
+            None => None,
+            Some(Owner::Fixed(account)) => Some(account.clone()),
+            Some(Owner::Recipient) => match mailbox::system_user(to, self.min_uid).await? {
+                None => return Ok(None),
+                account => account,
+            },
+        };
+        let maildir = self.options.maildir.path(to, owner.as_ref());
+        Ok(maildir.map(|maildir| (maildir, owner.filter(|owner| !owner.is_current()))))
+    }
+
     async fn deliver(&self, to: &Address, message: &Message, context: &Context<'_>) -> Fate {
-        let Some(maildir) = self.maildir.path(to) else {
-            return Fate::undelivered(Status::NO_SUCH_MAILBOX, "no mailbox can have this name");
+        let (maildir, owner) = match self.locate(to).await {
+            Ok(Some(found)) => found,
+            Ok(None) => {
+                return Fate::undelivered(Status::NO_SUCH_MAILBOX, "there is no such mailbox");
+            }
+            Err(error) => {
+                return Fate::undelivered(
+                    MAIL_SYSTEM_ERROR,
+                    format_args!("cannot look up the user: {error}"),
+                );
+            }
         };
         if Instant::now() >= context.deadline {
             return Fate::undelivered(MAIL_SYSTEM_ERROR, "the time for this attempt ran out");
         }
-        // A fate is quoted to the sender, who need not learn our paths; the log has them.
-        let (id, path) = (context.id, maildir.display());
-        match write(maildir.clone(), to, message, context).await {
+        let file = match owner {
+            None => write(maildir.clone(), to, message, context).await,
+            Some(owner) => {
+                let place = Place::Maildir(maildir.clone());
+                let ending =
+                    mailbox::deliver((&owner, to), place, message, context, context.deadline);
+                ending
+                    .await
+                    .and_then(Ending::answer)
+                    .map(|name| String::from_utf8_lossy(&name).into())
+            }
+        };
+        match file {
             Ok(file) => Fate::delivered(format_args!("stored in the Maildir as {file}")),
             Err(error) => {
+                // A fate is quoted to the sender, who need not learn our paths; the log has them.
+                let (id, path) = (context.id, maildir.display());
                 tracing::warn!(%id, %path, "cannot write to the Maildir: {error}");
-                let status = match error.kind() {
-                    ErrorKind::QuotaExceeded => Status::new(4, 2, 2),
-                    ErrorKind::StorageFull => Status::new(4, 3, 1),
-                    _ => MAIL_SYSTEM_ERROR,
-                };
-                Fate::undelivered(status, format_args!("cannot write to the Maildir: {error}"))
+                let reason = format!("cannot write to the Maildir: {error}");
+                Fate::undelivered(mailbox::status_of(&error), reason)
             }
         }
     }
@@ -101,8 +150,7 @@ async fn write(
     message: &Message,
     context: &Context<'_>,
 ) -> io::Result<String> {
-    // RFC 5321 §4.4 and RFC 9228.
-    let trace = format!("Return-Path: <{}>\nDelivered-To: {to}\n", message.envelope.mail_from());
+    let trace = mailbox::trace_fields(message, to);
     let (now, hostname) = (context.now, context.site.hostname.clone());
     let header = message.header.as_bytes().clone();
     let start =

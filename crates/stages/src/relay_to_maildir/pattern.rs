@@ -3,37 +3,45 @@
 //! A sender chooses the address, so it can only ever fill in part of one path component, and
 //! never one that starts with a dot.
 
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 
 use pepsi_mail::Address;
+use pepsi_privilege::Account;
 
 /// The longest file name that common file systems take.
 const NAME_MAX: usize = 255;
 
-/// A path with the placeholders `{domain}` and `{user}`.
+/// A path with the placeholders `{domain}` and `{user}`, which may start with `{home}`.
 #[derive(Debug)]
 pub struct Pattern {
     /// What a relative pattern starts from.
     base: PathBuf,
     text: String,
+    pub is_in_home: bool,
 }
 
 pepsi_config::value!(Pattern, "path", |text, context| {
     let text = String::parse(text, context)?;
+    let is_in_home = text == "{home}" || text.starts_with("{home}/");
+    let text = if is_in_home { text.replacen("{home}", ".", 1) } else { text };
     if text.replace("{domain}", "").replace("{user}", "").contains(['{', '}']) {
-        return Err(format!("{text:?} has a placeholder other than {{domain}} and {{user}}"));
+        return Err(format!(
+            "{text:?} has a placeholder other than {{domain}}, {{user}} and a leading {{home}}"
+        ));
     }
-    Ok(Pattern { base: PathBuf::parse(".", context)?, text })
+    let base = path::absolute(PathBuf::parse(".", context)?).map_err(|error| error.to_string())?;
+    Ok(Pattern { base, text, is_in_home })
 });
 
 impl Pattern {
     /// There is no Maildir for a user whose name is empty or too long for a file.
-    pub fn path(&self, address: &Address) -> Option<PathBuf> {
+    pub fn path(&self, address: &Address, owner: Option<&Account>) -> Option<PathBuf> {
+        let base = if self.is_in_home { &owner?.home } else { &self.base };
         let user = escape(&address.user());
         // The user goes in last, since it may itself spell a placeholder.
         let path = self.text.replace("{domain}", address.domain()).replace("{user}", &user);
         let fits = !user.is_empty() && path.split('/').all(|name| name.len() <= NAME_MAX);
-        fits.then(|| self.base.join(path))
+        fits.then(|| base.join(path))
     }
 }
 
@@ -61,12 +69,12 @@ mod tests {
             (&"/".repeat(100), None),
         ] {
             let expected = name.map(|name| PathBuf::from(format!("/m/x.test/{name}")));
-            assert_eq!(pattern.path(&Address::new(local_part, "X.test").unwrap()), expected);
+            assert_eq!(pattern.path(&Address::new(local_part, "X.test").unwrap(), None), expected);
         }
     }
 
     #[test]
     fn an_unknown_placeholder_is_refused() {
-        assert!(Pattern::from_text("/m/{usr}").unwrap_err().contains("{domain} and {user}"));
+        assert!(Pattern::from_text("/m/{usr}").unwrap_err().contains("{domain}, {user}"));
     }
 }

@@ -25,9 +25,18 @@ pub struct Row {
 impl TestServer {
     /// `pepsi -c pepsi.conf ARGS`, for a test that needs its input or its exact output.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pepsi"));
+        let pepsi = env!("CARGO_BIN_EXE_pepsi");
+        let mut command = Command::new(if self.wrapper.is_some() { "sh" } else { pepsi });
+        if let Some(script) = &self.wrapper {
+            command.arg(script).arg(pepsi);
+        }
         command.arg("-c").arg(self.path("pepsi.conf")).args(args);
         command
+    }
+
+    /// From now on the server and its commands are started by this shell script in its folder.
+    pub fn run_through(&mut self, script: &str) {
+        self.wrapper = Some(self.path(script));
     }
 
     /// Runs a command that must succeed, and returns its standard output.

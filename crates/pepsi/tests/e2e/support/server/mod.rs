@@ -46,6 +46,7 @@ const LISTENER_PREFIX: &str = "pepsi-ingress-listener-";
 pub struct TestServer {
     process: Option<Child>,
     config: Config,
+    wrapper: Option<PathBuf>,
     ports: Vec<ReservedPort>,
     seconds_ahead: AtomicU64,
     /// Where the log stood at the last start or reload.
@@ -95,6 +96,7 @@ impl TestServerBuilder {
         let mut server = TestServer {
             process: None,
             config: Config::default(),
+            wrapper: None,
             ports: Vec::new(),
             seconds_ahead: AtomicU64::new(0),
             log_mark: 0,

@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use pepsi_mail::{Domain, compose};
+use pepsi_mail::compose;
 
 const BUFFER_SIZE: usize = 64 << 10;
 
@@ -24,7 +24,7 @@ pub struct Draft {
 
 impl Draft {
     /// Makes whatever is missing of the Maildir.
-    pub fn create(maildir: PathBuf, now: Timestamp, hostname: &Domain) -> io::Result<Self> {
+    pub fn create(maildir: PathBuf, now: Timestamp, hostname: &str) -> io::Result<Self> {
         for folder in ["cur", "new", "tmp"] {
             create_durably(&maildir.join(folder))?;
         }
@@ -97,7 +97,7 @@ mod tests {
     use super::*;
 
     fn draft(maildir: &Path) -> Draft {
-        Draft::create(maildir.into(), Timestamp::UNIX_EPOCH, &"x.test".parse().unwrap()).unwrap()
+        Draft::create(maildir.into(), Timestamp::UNIX_EPOCH, "x.test").unwrap()
     }
 
     #[test]
