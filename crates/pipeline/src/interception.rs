@@ -19,6 +19,8 @@ pub enum Interception {
 pub struct Diversion {
     pub stage: StageName,
     pub address: Address,
+    /// The message goes on from the null sender, so that nothing answers it.
+    pub drops_sender: bool,
 }
 
 /// The diversions of one message, by the address that the client gave.
@@ -34,14 +36,19 @@ pub(crate) fn split(
     if !envelope.addresses().any(|address| diversions.contains_key(address)) {
         return vec![(usual, envelope)];
     }
-    let mut groups = envelope.split_by(|recipient| {
-        diversions.get(&recipient.address).map_or(&usual, |diversion| &diversion.stage).clone()
+    let mut groups = envelope.split_by(|recipient| match diversions.get(&recipient.address) {
+        Some(diversion) => (diversion.stage.clone(), diversion.drops_sender),
+        None => (usual.clone(), false),
     });
-    groups.sort_by_key(|(stage, _)| *stage != usual);
+    groups.sort_by_key(|((stage, drops_sender), _)| (*stage != usual, *drops_sender));
     for recipient in groups.iter_mut().flat_map(|(_, envelope)| &mut envelope.recipients) {
         if let Some(diversion) = diversions.get(&recipient.address) {
             recipient.address = diversion.address.clone();
         }
     }
-    groups
+    let start = |((stage, drops_sender), mut envelope): ((StageName, bool), Envelope)| {
+        envelope.sender.take_if(|_| drops_sender);
+        (stage, envelope)
+    };
+    groups.into_iter().map(start).collect()
 }

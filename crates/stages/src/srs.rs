@@ -75,9 +75,13 @@ impl Stage for Srs {
     ) -> Result<Option<Interception>, Defer> {
         let refuse = |text: &str| Interception::Refuse(Status::NO_SUCH_MAILBOX, text.into());
         Ok(self.rewriter.reverse(address, store).await?.map(|decoded| match decoded {
-            Return::To(address) => {
-                Interception::Take(Diversion { stage: self.return_stage.clone(), address })
-            }
+            // Were its sender rewritten, whoever has one address of ours could mail himself one for
+            // any victim, and so relay to anyone.
+            Return::To(address) => Interception::Take(Diversion {
+                stage: self.return_stage.clone(),
+                address,
+                drops_sender: true,
+            }),
             Return::Forged => refuse("This SRS address is not valid"),
             Return::Expired => refuse("This SRS address has expired"),
         }))

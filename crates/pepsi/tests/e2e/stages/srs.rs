@@ -120,12 +120,27 @@ fn a_return_skips_init_and_leaves_its_fellow_recipients_there(engine: Engine) ->
     let returned = remote.next_message()?;
     assert_eq!(returned.rcpt_to, ["ada@far.test"]);
     assert!(returned.rcpt_parameters[0].contains(&"NOTIFY=NEVER".into()));
-    assert!(returned.mail_from.ends_with("=else.test=away@example.org"));
+    assert_eq!(returned.mail_from, "");
     assert!(server.run(&["trace", &id])?.contains("ada@far.test"));
 
     let other = release(&id)?;
     assert_eq!((&*other.rcpt_to, other.body()), (&[BO.to_owned()][..], returned.body()));
     server.wait_for_empty_queue()
+}
+
+#[test]
+fn a_return_earns_no_address_for_its_sender() -> TestResult {
+    let remote = FakeMx::start()?;
+    let server = forwarding(Engine::Sqlite, &remote).start()?;
+    let alias = alias_of("eve@far.test", &server, &remote)?;
+
+    stranger(&server)?.send("victim@else.test", &[&alias, BO], HELLO)?;
+    let mut sent = [remote.next_message()?, remote.next_message()?];
+    sent.sort_by_key(|message| message.rcpt_to.clone());
+    let [forward, returned] = sent;
+    assert!(forward.mail_from.starts_with("SRS0=") && forward.rcpt_to == [BO]);
+    assert_eq!((&*returned.mail_from, &*returned.rcpt_to[0]), ("", "eve@far.test"));
+    Ok(())
 }
 
 fn forged_and_expired_returns_are_refused(engine: Engine) -> TestResult {
