@@ -1,5 +1,7 @@
 //! DMARC verdicts, and refusing on them.
 
+use std::net::UdpSocket;
+
 use super::*;
 
 const REJECTING: &str = "[pepsi-ingress]\nDMARC_REJECT = yes";
@@ -57,6 +59,40 @@ fn verdict_and_reply_follow_the_policy() -> TestResult {
         let answer = offer(&strict, &sender, &[BO], &note)?.matching(reply);
         anyhow::Context::context(answer, format!("{sender} {note}"))?;
     }
+    Ok(())
+}
+
+/// A name server that passes questions on to `dns`, but never answers those about `stall.test`.
+fn stalling(dns: &Dns) -> TestResult<SocketAddr> {
+    let (front, back) = (UdpSocket::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?);
+    back.connect(dns.address())?;
+    let address = front.local_addr()?;
+    std::thread::spawn(move || -> std::io::Result<()> {
+        let mut packet = [0; 4096];
+        loop {
+            let (size, client) = front.recv_from(&mut packet)?;
+            if !packet[..size].windows(5).any(|label| label.eq_ignore_ascii_case(b"stall")) {
+                back.send(&packet[..size])?;
+                let size = back.recv(&mut packet)?;
+                front.send_to(&packet[..size], client)?;
+            }
+        }
+    });
+    Ok(address)
+}
+
+#[test]
+fn a_forger_gains_nothing_by_stalling_his_own_dns() -> TestResult {
+    let dns = zones()?;
+    let config = format!(
+        "[pepsi-dns]\nSERVERS = {}\nTIMEOUT = 1h\n[pepsi-ingress]\nSENDER_CHECK_TIMEOUT = 3s",
+        stalling(&dns)?
+    );
+    let server = holding(&dns).config(config).start()?;
+    let signature = "DKIM-Signature: v=1; a=rsa-sha256; d=stall.test; s=s; h=from; bh=AAAA; b=AAAA";
+    let forged = format!("{signature}\n{}", note_from("ada@far.test"));
+    let auth = &receive(&server, "eve@ok.mild.test", forged)?.0["auth"];
+    assert_eq!([&auth["spf"], &auth["dmarc"]], ["pass", "fail"]);
     Ok(())
 }
 

@@ -1,7 +1,8 @@
 //! Checks who a stranger's message is from: iprev, SPF, DKIM and DMARC.
 //!
 //! Each look-up starts as soon as its question is known, and the body is hashed as it arrives, so
-//! little is left to do after the final dot. That rest takes at most `SENDER_CHECK_TIMEOUT`.
+//! little is left to do after the final dot. That rest takes at most `SENDER_CHECK_TIMEOUT`, and as
+//! long again if the author's own DNS is slow to show what is aligned.
 //! Nothing here runs for an authenticated client, except [`remove_forged_results`].
 
 mod field;
@@ -108,7 +109,6 @@ impl Checks {
     }
 
     pub async fn finish(self: Box<Self>) -> Result<Findings, Reply> {
-        let lookups = Lookups::new(&self.dns, self.patience);
         let dkim = match self.signatures {
             Some((verifier, keys)) => {
                 let keys = result_of(keys).await?;
@@ -126,6 +126,9 @@ impl Checks {
         };
         let (dmarc, governed) = match (&self.author, policy) {
             (Author::Domain(author), Ok(Some(policy))) => {
+                // With time of its own: a forger whose DNS stalls the other checks must not turn
+                // `fail` into `temperror`.
+                let lookups = Lookups::new(&self.dns, self.patience);
                 let aligned = policy.align(&lookups, author, &spf, &dkim).await;
                 (aligned.verdict(), Some((policy, aligned)))
             }
