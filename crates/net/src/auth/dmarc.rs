@@ -20,6 +20,8 @@ use super::{Lookups, Unanswered};
 
 /// Above the starting name, the walk asks only about names of at most so many labels.
 const MAX_LABELS: usize = 7;
+/// Each address for reports may cost look-ups.
+const MAX_URIS: usize = 10;
 
 /// Whom a message claims to be from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -146,18 +148,29 @@ impl Policy {
         Aligned { spf, dkim: Verdict::best(by_dkim).unwrap_or(Verdict::Fail) }
     }
 
-    /// Whether aggregate reports may go to `address`: it is within the same organisation, or its
-    /// domain has agreed to take them (RFC 7489 §7.1).
-    pub async fn may_report_to(
+    /// Where an aggregate report of `size` bytes goes. An address outside the organisation needs
+    /// its domain's consent, which may name other mailboxes there instead (RFC 7489 §7.1).
+    pub async fn report_addresses(
         &self,
         lookups: &Lookups,
-        address: &Address,
-    ) -> Result<bool, Unanswered> {
-        if is_one_organisation(lookups, &self.domain, address.domain()).await? {
-            return Ok(true);
+        size: usize,
+    ) -> Result<Vec<Address>, Unanswered> {
+        let mut addresses = Vec::new();
+        for address in mailboxes(&self.record, size) {
+            if is_one_organisation(lookups, &self.domain, address.domain()).await? {
+                addresses.push(address);
+                continue;
+            }
+            let name = format!("{}._report._dmarc.{}", self.domain, address.domain());
+            match lookups.texts(&name).await?.iter().find_map(|text| Record::parse(text).ok()) {
+                Some(consent) if consent.rua.is_empty() => addresses.push(address),
+                Some(consent) => addresses.extend(
+                    mailboxes(&consent, size).filter(|other| other.domain() == address.domain()),
+                ),
+                None => {}
+            }
         }
-        let name = format!("{}._report._dmarc.{}", self.domain, address.domain());
-        Ok(lookups.texts(&name).await?.iter().any(|text| Record::parse(text).is_ok()))
+        Ok(addresses)
     }
 
     /// Several records count as none.
@@ -191,6 +204,15 @@ impl Aligned {
     pub fn verdict(self) -> Verdict {
         Verdict::best([self.spf, self.dkim]).unwrap_or(Verdict::Fail)
     }
+}
+
+/// The `rua` addresses that take a report of `size` bytes.
+fn mailboxes(record: &Record, size: usize) -> impl Iterator<Item = Address> {
+    let uris = record.rua.iter().take(MAX_URIS);
+    let fitting = uris.filter(move |uri| uri.max_size == 0 || size <= uri.max_size);
+    fitting.filter_map(|uri| {
+        uri.uri.parse().ok().filter(|it: &Address| it.domain().literal().is_none())
+    })
 }
 
 /// Each `name=value` of a record, in lower case and without white space.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pepsi_features::day::Day;
 use pepsi_features::dmarc_result::{self, Evaluation, Signature, Treatment};
-use pepsi_mail::{Address, Domain, State};
+use pepsi_mail::{Domain, State};
 use pepsi_net::auth::Lookups;
 use pepsi_net::auth::dmarc::{Alignment, Policy};
 use pepsi_pipeline::Defer;
@@ -17,8 +17,6 @@ use super::report::{Cover, Destination, Report};
 use super::{Author, Kind, Round};
 
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(60);
-/// Each may cost look-ups.
-const MAX_URIS: usize = 10;
 
 pub(super) struct Dmarc;
 
@@ -60,15 +58,8 @@ impl Kind for Dmarc {
         };
         // §6.2: a size limit applies to the report as it travels, in Base64.
         let size = report.compressed()?.len().div_ceil(3) * 4;
-        for uri in policy.record.rua.iter().take(MAX_URIS) {
-            if let Ok(address) = uri.uri.parse::<Address>()
-                && address.domain().literal().is_none()
-                && (uri.max_size == 0 || size <= uri.max_size)
-                && policy.may_report_to(&lookups, &address).await?
-            {
-                report.destinations.push(Destination::Mail(address));
-            }
-        }
+        let addresses = policy.report_addresses(&lookups, size).await?;
+        report.destinations.extend(addresses.into_iter().map(Destination::Mail));
         Ok(Some(report))
     }
 }

@@ -7,10 +7,14 @@ on_both_engines!(a_days_results_go_to_the_addresses_that_may_have_them);
 
 fn a_days_results_go_to_the_addresses_that_may_have_them(engine: Engine) -> TestResult {
     let rua = "mailto:a@reports.far.test, mailto:small@far.test!10, mailto:b@willing.test, \
-               mailto:victim@other.test";
+               mailto:victim@other.test, mailto:old@moved.test";
     let dns = Dns::start(
         txt("_dmarc.far.test", &format!("v=DMARC1; p=reject; rua={rua}"))
             + &txt("far.test._report._dmarc.willing.test", "v=DMARC1")
+            + &txt(
+                "far.test._report._dmarc.moved.test",
+                "v=DMARC1; rua=mailto:new@moved.test,mailto:victim@other.test",
+            )
             + &txt("far.test", "v=spf1 ip4:127.0.0.2"),
     )?;
     let mut server = holding(&dns).engine(engine).start()?;
@@ -38,7 +42,7 @@ fn a_days_results_go_to_the_addresses_that_may_have_them(engine: Engine) -> Test
     let mut reports = server.queue()?;
     reports.retain(|row| row.mail_from == "postmaster@example.org");
     let recipients: Vec<_> = reports.iter().flat_map(|row| &row.rcpt_to).collect();
-    assert_eq!(recipients, ["a@reports.far.test", "b@willing.test"]);
+    assert_eq!(recipients, ["a@reports.far.test", "b@willing.test", "new@moved.test"]);
 
     server.write_file("report", server.run(&["queue", "cat", &reports[0].id])?)?;
     let mut python = program("python3")?;
