@@ -80,6 +80,8 @@ options! {
         pub idle_timeout: Duration = "5m",
         /// How long a session may last, counted afresh after each accepted message.
         pub max_session_time: Duration = "30m",
+        /// How long a recipient or a message may wait for the database before the client gets 451.
+        pub database_timeout: Duration = "90s",
         /// How long a message under way may take to finish when the server stops.
         pub stop_timeout: Duration = "10s",
     }
@@ -169,6 +171,7 @@ impl IngressOptions {
             ("MAX_MESSAGE_SIZE", self.max_message_size.0 == 0),
             ("MAX_HEADER_SIZE", self.max_header_size.0 == 0),
             ("IDLE_TIMEOUT", self.timeouts.idle_timeout.is_zero()),
+            ("DATABASE_TIMEOUT", self.timeouts.database_timeout.is_zero()),
             ("MAX_SESSION_TIME", self.timeouts.max_session_time.is_zero()),
         ];
         let (option, _) = limits.into_iter().find(|(_, is_zero)| *is_zero)?;

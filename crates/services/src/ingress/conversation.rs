@@ -246,15 +246,15 @@ impl Conversation {
             None => Checked::default(),
         };
         let (client, site, intake) = (self.client_name(), &self.listener.site, &self.shared.intake);
-        let committed = draft.commit(transaction, origin, checked, &client, site, intake).await;
-        committed.map_err(policy::trouble)
+        let committed = draft.commit(transaction, origin, checked, &client, site, intake);
+        policy::in_time(&self.listener, committed).await?.map_err(policy::trouble)
     }
 
     /// Takes the draft, so that an error drops it.
     async fn extended_draft(&mut self, piece: &[u8]) -> Result<Draft, Reply> {
         let mut draft = self.draft.take().ok_or_else(|| policy::trouble("a body has no header"))?;
         policy::check_disk(&self.listener, self.shared.intake.store(), piece.len() as u64)?;
-        draft.body.write(piece).await.map_err(policy::trouble)?;
+        policy::in_time(&self.listener, draft.body.write(piece)).await?.map_err(policy::trouble)?;
         if let Some(checks) = &mut self.checks {
             checks.read_body(piece).await;
         }

@@ -50,7 +50,7 @@ pub async fn check_recipient(
         return Ok(None);
     }
     let pipeline = intake.pipeline();
-    match pipeline.intercept(address, intake.store()).await.map_err(trouble)? {
+    match in_time(listener, pipeline.intercept(address, intake.store())).await?.map_err(trouble)? {
         Some(Interception::Take(diversion)) => return Ok(Some(diversion)),
         Some(Interception::Refuse(status, text)) => return Err(Reply::new(550, status, text)),
         None => {}
@@ -64,7 +64,8 @@ pub async fn check_recipient(
     if !is_local || listener.ingress.recipients == Recipients::Any {
         return Ok(None);
     }
-    let is_known = pipeline.knows(address, intake.store()).await.map_err(trouble)?;
+    let is_known =
+        in_time(listener, pipeline.knows(address, intake.store())).await?.map_err(trouble)?;
     if is_known { Ok(None) } else { Err(NO_SUCH_USER) }
 }
 
@@ -78,6 +79,13 @@ pub fn is_our_postmaster(site: &Site, address: &Address) -> bool {
 pub fn check_header(listener: &Listener, header: &Header) -> Result<(), Reply> {
     let is_looping = header.all("Received").count() > listener.ingress.max_received.get();
     if is_looping { Err(LOOP) } else { Ok(()) }
+}
+
+/// Gives up on `work` at `DATABASE_TIMEOUT`. A commit that is under way goes on, and the dispatcher
+/// finds its row.
+pub async fn in_time<T>(listener: &Listener, work: impl Future<Output = T>) -> Result<T, Reply> {
+    let done = tokio::time::timeout(listener.ingress.timeouts.database_timeout, work).await;
+    done.map_err(|_| trouble("the database did not answer within DATABASE_TIMEOUT"))
 }
 
 /// The cause goes to the log, and not to the client.

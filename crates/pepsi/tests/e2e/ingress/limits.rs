@@ -89,6 +89,26 @@ fn a_failing_database_defers(engine: Engine) -> TestResult {
 }
 
 #[test]
+fn a_hanging_database_defers_and_strands_no_row() -> TestResult {
+    let mut server = holding().engine(Engine::Postgres).start()?;
+    server.configure("[pepsi-ingress]\nDATABASE_TIMEOUT = 2s")?;
+    server.sql(
+        "CREATE TABLE jam AS SELECT 1 AS one;
+         CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             WHILE EXISTS (SELECT FROM pepsi.jam) LOOP PERFORM pg_sleep(0.02); END LOOP;
+             RETURN NEW;
+         END $$;
+         CREATE TRIGGER hang BEFORE INSERT ON workqueue FOR EACH ROW EXECUTE FUNCTION hang()",
+    )?;
+    server.restart()?;
+    addressed(&server)?.data(NOTE)?.matching("451 4.3.0 *")?;
+    server.wait_for_log("DATABASE_TIMEOUT")?;
+
+    server.sql("DELETE FROM jam")?;
+    server.wait_for_row(|row| row.status == "paused").map(drop)
+}
+
+#[test]
 fn a_lost_database_defers_until_it_is_back() -> TestResult {
     let server = holding().engine(Engine::Postgres).start()?;
     let url = server.database_url().context("no database")?;

@@ -90,7 +90,8 @@ impl Screen {
         }
         let checked = check.await?;
         if options.greylist.greylist && self.standing != Some(Standing::Allowed) {
-            let admits = options.greylist.admits(store, client, sender, recipient).await;
+            let admits = options.greylist.admits(store, client, sender, recipient);
+            let admits = policy::in_time(listener, admits).await?;
             admits.map_err(policy::trouble)?.then_some(()).ok_or(GREYLISTED)?;
         }
         Ok(checked)
