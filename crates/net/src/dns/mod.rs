@@ -24,6 +24,8 @@ options! {
     /// The section `[pepsi-dns]`.
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub struct Options {
+        /// With `no`, no name server is asked, and each look-up fails as in an outage.
+        pub enabled: bool = "yes",
         /// The recursive name servers to ask. Without any, those of `/etc/resolv.conf`.
         pub servers: Vec<NameServer>,
         /// How long to wait for an answer before asking again.
@@ -80,6 +82,7 @@ impl Resolver {
     /// Sends nothing, and needs no runtime.
     pub fn new(options: &Options) -> Result<Self, Invalid> {
         let (config, mut settings) = match options.servers.is_empty() {
+            _ if !options.enabled => asking(&[]),
             // As for the C library, an unusable resolv.conf means the server on this machine.
             true => read_system_conf()
                 .unwrap_or_else(|_| asking(&[NameServer((Ipv4Addr::LOCALHOST, DNS_PORT).into())])),
@@ -161,7 +164,13 @@ mod tests {
             [53, 53, 5353]
         );
         let timeout = Duration::from_secs(1);
-        let options = Options { servers, timeout, dnssec: Dnssec::Auto, trust_anchor_file: None };
+        let options = Options {
+            enabled: true,
+            servers,
+            timeout,
+            dnssec: Dnssec::Auto,
+            trust_anchor_file: None,
+        };
         assert!(Resolver::new(&options).is_ok());
     }
 }

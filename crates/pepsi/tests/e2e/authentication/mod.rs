@@ -169,6 +169,25 @@ fn a_silent_dns_gives_temperror_and_is_not_asked_about_our_own_clients() -> Test
     Ok(())
 }
 
+#[test]
+fn the_configuration_for_trying_out_asks_no_name_server() -> TestResult {
+    let silent = std::net::UdpSocket::bind("127.0.0.1:0")?;
+    let template = include_str!("../../../src/commands/local.conf");
+    let (before, _) = template.split_once("[pepsi-ingress]").unwrap_or_default();
+    let (_, options) = before.split_once("[pepsi-dns]").unwrap_or_default();
+    let config = format!(
+        "[stage-init]\nPROGRAM = hold\n[pepsi-dns]\nSERVERS = {}{options}",
+        silent.local_addr()?
+    );
+    let server = TestServer::builder().config(config).start()?;
+
+    let auth = &receive(&server, "ada@far.test", note_from("ada@far.test"))?.0["auth"];
+    assert_eq!([&auth["spf"], &auth["dmarc"]], ["temperror"; 2]);
+    silent.set_nonblocking(true)?;
+    assert!(silent.recv(&mut [0; 512]).is_err());
+    Ok(())
+}
+
 /// Not by SMTP, since a resolver does not ask about loopback addresses.
 #[tokio::test]
 async fn a_reverse_name_must_lead_back() -> TestResult {
