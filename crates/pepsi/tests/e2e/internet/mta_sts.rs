@@ -31,11 +31,14 @@ fn a_failure_defers_when_enforced_and_is_counted_either_way() -> TestResult {
     let showing =
         |ca: &TestCa, name| FakeMx::builder().starttls().identity(ca.issue(&[name])?).start();
     let trusted = TestCa::trusted();
+    let expired =
+        FakeMx::builder().starttls().identity(trusted.issue_until(&["mx.far.test"], 2001)?);
     for (remote, mx, result) in [
         (showing(trusted, "mx.far.test")?, "*.far.test", "sts success"),
         (showing(trusted, "mx.far.test")?, "other.test", "sts validation-failure"),
         (showing(trusted, "far.test")?, "mx.far.test", "sts certificate-host-mismatch"),
         (showing(&TestCa::new("x")?, "mx.far.test")?, "mx.far.test", "sts certificate-not-trusted"),
+        (expired.start()?, "mx.far.test", "sts certificate-expired"),
         (FakeMx::start()?, "mx.far.test", "sts starttls-not-supported"),
     ] {
         for mode in ["enforce", "testing"] {

@@ -41,9 +41,15 @@ impl TestCa {
 
     /// `names` are host names or IP addresses.
     pub fn issue(&self, names: &[&str]) -> TestResult<Identity> {
+        self.issue_until(names, 4096)
+    }
+
+    /// The certificate expires when `year` begins.
+    pub fn issue_until(&self, names: &[&str], year: i32) -> TestResult<Identity> {
         let names: Vec<String> = names.iter().map(|&name| name.to_owned()).collect();
-        let key = KeyPair::generate()?;
-        let certificate = CertificateParams::new(names)?.signed_by(&key, &self.0)?;
+        let (key, mut params) = (KeyPair::generate()?, CertificateParams::new(names)?);
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        let certificate = params.signed_by(&key, &self.0)?;
         Ok(Identity { certificate_pem: certificate.pem(), key_pem: key.serialize_pem() })
     }
 
