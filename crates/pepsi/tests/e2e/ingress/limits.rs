@@ -91,7 +91,7 @@ fn a_failing_database_defers(engine: Engine) -> TestResult {
 #[test]
 fn a_hanging_database_defers_and_strands_no_row() -> TestResult {
     let mut server = holding().engine(Engine::Postgres).start()?;
-    server.configure("[pepsi-ingress]\nDATABASE_TIMEOUT = 2s")?;
+    server.configure("[pepsi-ingress]\nDATABASE_TIMEOUT = 2s\n[pepsi-dispatch]\nLEASE = 5s")?;
     server.sql(
         "CREATE TABLE jam AS SELECT 1 AS one;
          CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
