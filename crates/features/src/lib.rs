@@ -4,6 +4,7 @@
 //! functions that write add to a [`pepsi_store::Transaction`], so that a stage can put them in its
 //! outcome.
 
+pub mod alias;
 pub mod day;
 pub mod dmarc_result;
 pub mod greylist;

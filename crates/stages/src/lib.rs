@@ -2,6 +2,7 @@
 //!
 //! A stage never uses another. What several need lives in a module that is not a stage.
 
+mod aliases;
 mod arc;
 mod bounce;
 mod branch;
@@ -13,18 +14,21 @@ mod dot_forward;
 mod hold;
 mod mailbox;
 mod relay_to_internet;
+mod relay_to_lmtp;
 mod relay_to_maildir;
 mod relay_to_smarthost;
 mod route;
 mod split;
 mod srs;
 
+pub use aliases::check_alias_files;
 pub use mailbox::run_job;
 use pepsi_pipeline::Program;
 
 /// Every value of `PROGRAM`, in alphabetical order.
 pub const PROGRAMS: &[Program] = &[
     Program::of::<custom::Custom>(),
+    Program::of::<aliases::Aliases>(),
     Program::of::<arc::Arc>(),
     Program::of::<bounce::Bounce>(),
     Program::of::<discard::Discard>(),
@@ -33,6 +37,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
     Program::of::<relay_to_internet::RelayToInternet>(),
+    Program::of::<relay_to_lmtp::RelayToLmtp>(),
     Program::of::<relay_to_maildir::RelayToMaildir>(),
     Program::of::<relay_to_smarthost::RelayToSmarthost>(),
     Program::of::<route::Route>(),

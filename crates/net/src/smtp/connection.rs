@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
-use pepsi_mail::{Envelope, Header, Recipient, Status};
+use pepsi_mail::{Address, Envelope, Header, Recipient, Status};
 use pepsi_smtp::client::{
     DataEncoder, Declarations, Extensions, Failure, Handshake, HandshakeStep, Phase, QUIT, Session,
     StartTls, Transaction, TransactionStep, Verdict,
@@ -50,6 +50,14 @@ pub struct Mail<'a, B> {
 /// A body that need not be in memory as a whole.
 pub trait Pieces: Send {
     fn next(&mut self) -> impl Future<Output = io::Result<Option<Bytes>>> + Send;
+}
+
+struct NoBody;
+
+impl Pieces for NoBody {
+    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        Ok(None)
+    }
 }
 
 /// The server would not start another transaction on a used connection. It has seen nothing of
@@ -174,7 +182,34 @@ impl Connection {
     /// Runs one transaction, and gives the verdicts as [`Transaction::finish`] does.
     pub async fn send(
         &mut self,
-        mut mail: Mail<'_, impl Pieces>,
+        mail: Mail<'_, impl Pieces>,
+        deadline: Instant,
+    ) -> Result<Vec<Option<Verdict>>, Stale> {
+        let Mail { envelope, recipients, declarations, header, body } = mail;
+        self.transact(envelope, recipients, Some(declarations), (header, body), deadline).await
+    }
+
+    /// Asks whether the server would take mail for `address` from the null sender.
+    pub async fn probe(&mut self, address: &Address, deadline: Instant) -> Result<Verdict, Stale> {
+        let utf8 = self.extensions().smtputf8.then(|| address.clone());
+        let Some(address) = address.to_ascii().or(utf8) else {
+            let reason = "the server lacks SMTPUTF8, which the address needs";
+            return Ok(Err(Failure::local(Phase::Rcpt, Status::new(5, 6, 7), reason)));
+        };
+        let (envelope, header) = (Envelope::new(None, [address]), Header::default());
+        let recipients = [&envelope.recipients[0]];
+        let verdicts =
+            self.transact(&envelope, &recipients, None, (&header, NoBody), deadline).await?;
+        let verdict = verdicts.into_iter().flatten().next();
+        Ok(verdict.unwrap_or_else(|| Err(Failure::protocol(Phase::Rcpt, "no verdict"))))
+    }
+
+    async fn transact(
+        &mut self,
+        envelope: &Envelope,
+        recipients: &[&Recipient],
+        declarations: Option<Declarations>,
+        (header, mut body): (&Header, impl Pieces),
         deadline: Instant,
     ) -> Result<Vec<Option<Verdict>>, Stale> {
         let was_used = self.condition != Condition::Fresh;
@@ -185,10 +220,9 @@ impl Connection {
         // Should this future be dropped, the connection is left in the middle of something.
         *condition = Condition::Broken;
         wire.limits.deadline = deadline;
-        let Mail { envelope, recipients, declarations, .. } = mail;
         let mut transaction =
             Transaction::start(session, envelope, recipients, declarations, &mut wire.output);
-        let verdicts = match drive(wire, &mut transaction, &mut mail).await {
+        let verdicts = match drive(wire, &mut transaction, header, &mut body).await {
             Ok(()) => {
                 *condition = Condition::Used;
                 transaction.finish()
@@ -245,7 +279,8 @@ async fn connect(source: Option<IpAddr>, peer: SocketAddr) -> io::Result<(TcpStr
 async fn drive(
     wire: &mut Wire,
     transaction: &mut Transaction<'_>,
-    mail: &mut Mail<'_, impl Pieces>,
+    header: &Header,
+    body: &mut impl Pieces,
 ) -> Result<(), Failure> {
     let mut phase = Phase::Mail;
     loop {
@@ -253,7 +288,7 @@ async fn drive(
         phase = match transaction.on_reply(reply, &mut wire.output)? {
             TransactionStep::Read(phase) => phase,
             TransactionStep::SendMessage => {
-                send_message(wire, mail).await?;
+                send_message(wire, header, body).await?;
                 Phase::EndOfData
             }
             TransactionStep::Done => return Ok(()),
@@ -262,10 +297,14 @@ async fn drive(
 }
 
 /// On an error the final dot is not sent, so the server discards what it has.
-async fn send_message(wire: &mut Wire, mail: &mut Mail<'_, impl Pieces>) -> Result<(), Failure> {
+async fn send_message(
+    wire: &mut Wire,
+    header: &Header,
+    body: &mut impl Pieces,
+) -> Result<(), Failure> {
     let mut encoder = DataEncoder::default();
-    encoder.push(mail.header.as_bytes(), &mut wire.output);
-    while let Some(piece) = next_piece(&mut mail.body, wire.limits).await? {
+    encoder.push(header.as_bytes(), &mut wire.output);
+    while let Some(piece) = next_piece(body, wire.limits).await? {
         for slice in piece.chunks(WRITE_SIZE) {
             if wire.output.len() >= WRITE_SIZE {
                 wire.flush(Phase::Data).await?;

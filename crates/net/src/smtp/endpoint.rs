@@ -56,7 +56,7 @@ value!(Host, "host", |text| {
 });
 
 value!(Endpoint, "host, host:port or unix:path", |text, context| {
-    if let Some(path) = text.strip_prefix("unix:") {
+    if let Some(path) = text.strip_prefix("unix:").or(text.starts_with('/').then_some(text)) {
         return PathBuf::parse(path, context).map(Endpoint::Unix);
     }
     let (host, port) = match text.rsplit_once(':') {

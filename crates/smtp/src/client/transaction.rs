@@ -15,7 +15,6 @@ pub struct Transaction<'a> {
     session: &'a mut Session,
     envelope: &'a Envelope,
     recipients: &'a [&'a Recipient],
-    declarations: Declarations,
     /// The next command to send, and the one whose reply comes next.
     unsent: Command,
     awaited: Command,
@@ -23,6 +22,8 @@ pub struct Transaction<'a> {
     /// The recipients that passed RCPT.
     accepted: Vec<usize>,
     is_sender_refused: bool,
+    /// Absent if no message follows.
+    declarations: Option<Declarations>,
 }
 
 /// What the driver does after sending the output.
@@ -49,11 +50,13 @@ enum Command {
 
 impl<'a> Transaction<'a> {
     /// A transaction for some of the envelope's `recipients`. The first step is to read.
+    ///
+    /// Without `declarations` it is a probe: it ends before DATA, and RCPT gives the verdicts.
     pub fn start(
         session: &'a mut Session,
         envelope: &'a Envelope,
         recipients: &'a [&'a Recipient],
-        declarations: Declarations,
+        declarations: Option<Declarations>,
         output: &mut Vec<u8>,
     ) -> Self {
         let first = if session.needs_reset { Command::Reset } else { Command::Mail };
@@ -91,6 +94,9 @@ impl<'a> Transaction<'a> {
                 self.is_sender_refused = true;
             }
             (Command::Rcpt(_), _) if self.is_sender_refused => {}
+            (Command::Rcpt(place), 2) if self.declarations.is_none() => {
+                self.verdicts[place] = Some(Ok(reply))
+            }
             (Command::Rcpt(place), 2) => self.accepted.push(place),
             (Command::Rcpt(_), _) if self.is_too_many(&reply) => {}
             (Command::Rcpt(place), 4 | 5) => {
@@ -137,8 +143,15 @@ impl<'a> Transaction<'a> {
         for _ in 0..if offered.pipelining { PIPELINE_DEPTH } else { 1 } {
             match self.unsent {
                 Command::Reset => push_line(output, &["RSET"]),
-                Command::Mail => commands::mail(self.envelope, self.declarations, offered, output),
+                Command::Mail => {
+                    let utf8 = self.recipients.iter().any(|it| !it.address.as_str().is_ascii());
+                    let declared = self
+                        .declarations
+                        .unwrap_or(Declarations { utf8, ..Declarations::default() });
+                    commands::mail(self.envelope, declared, offered, output);
+                }
                 Command::Rcpt(place) => commands::rcpt(self.recipients[place], offered, output),
+                Command::Data if self.declarations.is_none() => break,
                 Command::Data => push_line(output, &["DATA"]),
                 Command::EndOfData(_) => break,
             }
@@ -221,7 +234,7 @@ mod tests {
             session,
             &envelope,
             &recipients,
-            Declarations::default(),
+            Some(Declarations::default()),
             &mut output,
         );
         let mut step = Ok(TransactionStep::Read(Phase::Mail));

@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
-use pepsi_mail::state::{Bounce, BounceKind};
+use pepsi_mail::state::{Bounce, BounceKind, SuccessAction};
 use pepsi_mail::{Status, clean};
 use pepsi_net::smtp::{Connection, Server};
 use pepsi_smtp::Reply;
-use pepsi_smtp::client::{Cause, Failure, Phase};
+use pepsi_smtp::client::{Cause, Failure, Phase, Protocol};
 
 // RFC 8689 §4.2.1. They become permanent once no host is left to try.
 pub const LACKS_VERIFIED_TLS: Status = Status::new(4, 7, 10);
@@ -34,6 +34,7 @@ pub(super) enum Verdict {
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Remote {
     name: String,
+    protocol: Protocol,
     phase: Phase,
     reply: Option<Reply>,
 }
@@ -70,6 +71,7 @@ impl Fate {
             status: reply.status.filter(|status| status.class == 2).unwrap_or(Status::OK),
             remote: Some(Remote {
                 name: server.endpoint.name(),
+                protocol: server.introduction.protocol,
                 phase: Phase::EndOfData,
                 reply: Some(reply),
             }),
@@ -83,7 +85,8 @@ impl Fate {
             Cause::Reply(reply) => Some(reply),
             Cause::Local(_) => None,
         };
-        Self { remote: Some(Remote { name: server.endpoint.name(), phase, reply }), ..fate }
+        let (name, protocol) = (server.endpoint.name(), server.introduction.protocol);
+        Self { remote: Some(Remote { name, protocol, phase, reply }), ..fate }
     }
 
     pub fn account(&self) -> &str {
@@ -139,7 +142,9 @@ impl Fate {
         // A reply speaks for itself, unless it only said to try again.
         let is_expired = self.status == Status::DELIVERY_TIME_EXPIRED;
         let diagnostic = reply.filter(|_| !is_expired).map(Reply::to_string);
+        let is_final = remote.is_some_and(|remote| remote.protocol == Protocol::Lmtp);
         Bounce {
+            action: (is_final && kind == BounceKind::Success).then_some(SuccessAction::Delivered),
             remote_mta: remote.map(|remote| remote.name.clone()),
             phase: remote.map(|remote| remote.phase.as_str().to_owned()),
             smtp_code: reply.map(|reply| reply.code),

@@ -5,12 +5,13 @@ use std::io;
 use std::num::NonZeroUsize;
 
 use bytes::Bytes;
-use pepsi_mail::Status;
 use pepsi_mail::state::key;
+use pepsi_mail::{Address, Status};
 use pepsi_net::dns::Resolver;
 use pepsi_net::smtp::{Connection, Mail, Negotiation, Pieces, Pool, Server, Stale};
-use pepsi_smtp::client::{Failure, Phase, Protocol};
+use pepsi_smtp::client::{Failure, Phase, Protocol, Verdict};
 use pepsi_store::BodyReader;
+use tokio::time::Instant;
 
 use super::fate::{LACKS_REQUIRETLS, LACKS_VERIFIED_TLS};
 use super::outgoing::Outgoing;
@@ -74,6 +75,26 @@ impl Hop {
                     return Visit { failure: None, negotiations };
                 }
                 Err(Stale) => connection.close(),
+            }
+        }
+    }
+
+    /// What the server says to `address` as a recipient. No message is sent.
+    pub async fn probe(&self, address: &Address, deadline: Instant) -> Verdict {
+        let mut idle = self.pool.reuse();
+        loop {
+            let mut connection = match idle.take() {
+                Some(connection) => connection,
+                None => self.pool.open(&self.resolver, deadline, &mut Vec::new()).await?,
+            };
+            let verdict = connection.probe(address, deadline).await;
+            match verdict {
+                Ok(Ok(_)) => self.pool.put_back(connection),
+                // Servers slow down a connection on which they have refused recipients.
+                _ => connection.close(),
+            }
+            if let Ok(verdict) = verdict {
+                return verdict;
             }
         }
     }

@@ -8,6 +8,8 @@ mod attempt;
 mod fate;
 mod hop;
 mod outgoing;
+mod relay;
+mod verify;
 
 pub use outgoing::declares_utf8;
 
@@ -23,6 +25,7 @@ use pepsi_mail::state::key;
 use pepsi_mail::{Notify, Recipient};
 use pepsi_pipeline::{Context, Event, Kind, Message, Next, Outcome};
 use pepsi_store::later;
+pub use relay::{Relay, RelayOptions, TlsMode};
 
 options! {
     /// When to try again, and when to give up. Times count from the arrival at the stage.

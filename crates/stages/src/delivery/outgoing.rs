@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use pepsi_mail::mime::{self, HeaderBytes};
 use pepsi_mail::state::key;
-use pepsi_mail::{Envelope, Header, Status};
+use pepsi_mail::{Envelope, Header, State, Status, xtext};
 use pepsi_pipeline::{Body, Context, Message, compute};
 use pepsi_smtp::client::{Declarations, Extensions, Failure, Phase};
 use tokio::time::timeout_at;
@@ -32,6 +32,10 @@ impl<'a> Outgoing<'a> {
         let mut envelope = Cow::Borrowed(&message.envelope);
         let (mut header, mut body, mut original) =
             (message.header.clone(), message.body.clone(), None);
+
+        if offered.dsn && message.state.has(key::FORWARDED) {
+            add_orcpt(envelope.to_mut(), &message.state);
+        }
 
         let has_utf8_header = mime::has_utf8(&header) && declares_utf8(message);
         let mut addresses = envelope.sender.iter().chain(envelope.addresses());
@@ -72,6 +76,14 @@ impl<'a> Outgoing<'a> {
 /// Pepsi's own mail, which has no `origin`, is always UTF-8.
 pub fn declares_utf8(message: &Message) -> bool {
     message.state.get(key::ORIGIN).is_none_or(|origin| origin.smtputf8)
+}
+
+/// Lets a later report name the address that the sender wrote to (RFC 3461 §5.2.1).
+fn add_orcpt(envelope: &mut Envelope, state: &State) {
+    for recipient in envelope.recipients.iter_mut().filter(|it| !state.sender_named(&it.address)) {
+        let original = state.addressed_as(&recipient.address);
+        recipient.orcpt.get_or_insert_with(|| xtext::encode_orcpt(original.as_str()));
+    }
 }
 
 /// A recipient that has no ASCII spelling stays as it is, and must be left out by the caller.

@@ -20,7 +20,7 @@ fn relaying_to(remote: &FakeMx) -> TestServerBuilder {
 }
 
 /// Waits for the one report in Ada's Maildir, and takes it out.
-fn take_report(server: &TestServer) -> TestResult<Value> {
+pub(super) fn take_report(server: &TestServer) -> TestResult<Value> {
     let mail = server.maildir("mail/ada").wait_for_message()?;
     assert_eq!(mail.header("Return-Path").as_deref(), Some("<>"));
     assert_eq!(mail.header("Auto-Submitted").as_deref(), Some("auto-replied"));

@@ -1,10 +1,13 @@
 //! The stages that branch, deliver locally and report.
 
+mod aliases;
 mod bounce;
 mod branching;
 mod custom;
+mod lmtp;
 mod maildir;
 mod srs;
+mod verify;
 
 use crate::support::{TestServer, TestServerBuilder};
 

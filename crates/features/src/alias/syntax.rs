@@ -1,0 +1,151 @@
+//! The grammar of one alias: its name, and the list of its targets.
+
+use std::path::PathBuf;
+
+use pepsi_config::Value;
+use pepsi_mail::{Address, Domain};
+
+const INCLUDE: &str = ":include:";
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Name {
+    /// In canonical form.
+    Address(String),
+    /// In lower case, for all our domains.
+    LocalPart(String),
+    CatchAll(Domain),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Target {
+    Address(Address),
+    /// `\user`: no alias applies to it.
+    Mailbox(Address),
+    /// `@domain`: the same local part there.
+    Domain(Domain),
+    /// `/dev/null`.
+    Nowhere,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Item {
+    Target(Target),
+    Include(PathBuf),
+}
+
+/// The name that starts a line, and the rest after it and its colon.
+pub(super) fn name(line: &str) -> Result<(Name, &str), String> {
+    let (word, rest) = split_word(line, |c| c == ':' || c.is_whitespace())?;
+    let rest = rest.trim_start();
+    let rest = rest.strip_prefix(':').filter(|_| include(rest).is_none()).unwrap_or(rest);
+    let word = unquoted(word);
+    let name = if word.starts_with('/') {
+        return Err("regular expressions are not supported; list each address or @domain".into());
+    } else if let Some(domain) = word.strip_prefix('@') {
+        Name::CatchAll(Domain::from_text(domain)?)
+    } else if word.contains('@') {
+        Name::Address(Address::from_text(word)?.canonical())
+    } else if word.is_empty() || word.contains([',', ';']) {
+        return Err("expected one name, a colon, and then its targets".into());
+    } else {
+        Name::LocalPart(word.to_lowercase())
+    };
+    Ok((name, rest))
+}
+
+/// Commas or spaces separate the items. A bare name is completed with `home`.
+pub(super) fn items(list: &str, home: &Domain) -> Result<Vec<Item>, String> {
+    let mut items = Vec::new();
+    for group in groups(list)? {
+        let is_bracketed = |word: &&str| word.starts_with('<') && word.ends_with('>');
+        let has_brackets = group.iter().any(is_bracketed);
+        let mut words = group.into_iter();
+        while let Some(word) = words.next() {
+            if let Some(path) = include(unquoted(word)) {
+                let path = if path.is_empty() { words.next().map(unquoted) } else { Some(path) };
+                items.push(Item::Include(path.ok_or(":include: lacks its file")?.into()));
+            } else if is_bracketed(&word) {
+                items.push(Item::Target(target(&word[1..word.len() - 1], home)?));
+            } else if !has_brackets || word.contains(['|', '/']) || is_plain_address(word) {
+                // All else beside an address in brackets is a person's name.
+                items.push(Item::Target(target(word, home)?));
+            }
+        }
+    }
+    Ok(items)
+}
+
+fn is_plain_address(word: &str) -> bool {
+    word.contains('@') && unquoted(word) == word
+}
+
+fn target(word: &str, home: &Domain) -> Result<Target, String> {
+    let word = unquoted(word);
+    let address = |text: &str| match text.contains('@') {
+        true => Address::from_text(text),
+        false if text.is_empty() || text.contains([':', ';', '<', '>']) => {
+            Err(format!("{text:?} is neither a name nor a mail address"))
+        }
+        false => Address::new(text, home).map_err(|why| format!("{text:?} is no name: {why}")),
+    };
+    let instead = "send the alias to a user whose ~/.forward does that, or route it to a stage";
+    if word == "/dev/null" {
+        Ok(Target::Nowhere)
+    } else if word.starts_with('|') {
+        Err(format!("an alias cannot run a command; {instead}"))
+    } else if word.starts_with('/') {
+        Err(format!("an alias cannot write to a file; {instead}"))
+    } else if let Some(domain) = word.strip_prefix('@') {
+        Domain::from_text(domain).map(Target::Domain)
+    } else if let Some(mailbox) = word.strip_prefix('\\') {
+        address(mailbox).map(Target::Mailbox)
+    } else {
+        address(word).map(Target::Address)
+    }
+}
+
+/// The words between each two commas, without `(comments)` and a final `# comment`.
+fn groups(list: &str) -> Result<Vec<Vec<&str>>, String> {
+    let (mut groups, mut group) = (Vec::new(), Vec::new());
+    let mut rest = list.trim_start();
+    while !rest.is_empty() && !rest.starts_with('#') {
+        if let Some(after) = rest.strip_prefix(',') {
+            groups.push(std::mem::take(&mut group));
+            rest = after;
+        } else if rest.starts_with('(') {
+            (_, rest) = rest.split_once(')').ok_or("a ( is not closed")?;
+        } else {
+            let (word, after) = split_word(rest, |c| c == ',' || c.is_whitespace())?;
+            group.push(word);
+            rest = after;
+        }
+        rest = rest.trim_start();
+    }
+    groups.push(group);
+    Ok(groups)
+}
+
+/// Splits before the first `ends` that is not in quotes.
+fn split_word(text: &str, ends: impl Fn(char) -> bool) -> Result<(&str, &str), String> {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    for (at, c) in text.char_indices() {
+        match c {
+            _ if is_escaped => is_escaped = false,
+            '\\' if is_quoted => is_escaped = true,
+            '"' => is_quoted = !is_quoted,
+            '“' | '”' | '„' => return Err(format!("write a plain \" in place of {c}")),
+            _ if !is_quoted && ends(c) => return Ok(text.split_at(at)),
+            _ => {}
+        }
+    }
+    if is_quoted { Err("a quote is not closed".into()) } else { Ok((text, "")) }
+}
+
+fn unquoted(word: &str) -> &str {
+    word.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(word)
+}
+
+fn include(text: &str) -> Option<&str> {
+    let (start, path) = text.split_at_checked(INCLUDE.len())?;
+    start.eq_ignore_ascii_case(INCLUDE).then_some(path.trim())
+}

@@ -1,0 +1,104 @@
+//! Replaces recipients by the targets that an alias file gives them.
+//!
+//! Reads and writes `dsn` (RFC 3461 §5.2.7) and `forwarded`. An alias that leads nowhere bounces, and
+//! one with too many targets is `failed`; the other recipients go on. Safe to rerun: it has no side
+//! effects.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use pepsi_config::{ConfigFile, Invalid, Problems, Value, ValueContext, options};
+use pepsi_features::alias::{self, AliasFile, Resolution};
+use pepsi_mail::state::Bounce;
+use pepsi_mail::{Address, Expansion, Status};
+use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Site, Stage};
+use pepsi_store::Store;
+
+options! {
+    pub struct Options {
+        /// The aliases, written as in `/etc/aliases` or in Postfix's virtual table.
+        file: PathBuf,
+        /// The most addresses that one recipient may expand to.
+        max_targets: NonZeroUsize = "10000",
+    }
+}
+
+pub struct Aliases {
+    file: AliasFile,
+    max_targets: usize,
+}
+
+impl Stage for Aliases {
+    const NAME: &str = "aliases";
+    const SUMMARY: &str = "Replaces recipients by the targets of their aliases.";
+
+    type Options = Options;
+
+    fn new(options: Options, setup: &Setup<'_>) -> Result<Self, Invalid> {
+        let file = AliasFile::open(&options.file, setup.site.sending_domains());
+        let file = file.map_err(|problems| Invalid::new("FILE", problems))?;
+        Ok(Self { file, max_targets: options.max_targets.get() })
+    }
+
+    async fn run(&self, message: &Message, _: &Context<'_>) -> Result<Outcome, Defer> {
+        let (table, envelope) = (self.file.table().await?, &message.envelope);
+        if !envelope.addresses().any(|address| table.has(address)) {
+            return Ok(Outcome::advance());
+        }
+        let (mut outcome, mut expanded, mut failed) = (Outcome::finish(), Vec::new(), Vec::new());
+        for recipient in &envelope.recipients {
+            let address = &recipient.address;
+            let bounce = |status, reason: &str| {
+                Next::report(envelope, recipient, Bounce::permanent(status, reason))
+            };
+            match table.resolve(address, self.max_targets) {
+                Resolution::NoAlias => expanded.push((recipient, vec![address.clone()])),
+                Resolution::Targets(targets) => expanded.push((recipient, targets)),
+                Resolution::Discarded => {
+                    let event = Event::new(Kind::Discarded, "an alias for /dev/null");
+                    outcome = outcome.record(event.to([address]));
+                    expanded.push((recipient, Vec::new()));
+                }
+                Resolution::Empty => {
+                    failed.push(bounce(Status::NO_SUCH_MAILBOX, "this alias stands for nobody"));
+                }
+                Resolution::Loop => {
+                    failed.push(bounce(Status::ROUTING_LOOP, "this alias leads only to itself"));
+                }
+                Resolution::TooMany => {
+                    let reason = format!("{address} has more targets than MAX_TARGETS allows");
+                    let own = envelope.with_recipients(vec![recipient.clone()]);
+                    failed.push(Next::fail(reason).envelope(own));
+                }
+            }
+        }
+        let expansion = Expansion::new(envelope, &message.state, &expanded);
+        Ok(failed.into_iter().fold(outcome.and_expanded(Next::advance(), expansion), Outcome::and))
+    }
+
+    async fn knows(&self, address: &Address, _: &Store) -> Result<bool, Defer> {
+        Ok(self.file.table().await?.has(address))
+    }
+}
+
+/// Checks the file of every `aliases` stage, and gives each with the number of its aliases. It reads
+/// no other stage's options, so it needs no right to their keys.
+pub fn check_alias_files(config: &ConfigFile) -> Result<Vec<(PathBuf, usize)>, Problems> {
+    let site: Site = config.section(Site::SECTION).read()?;
+    let mut context = ValueContext::new(config.path().parent().unwrap_or(Path::new("")));
+    let (mut files, mut problems) = (Vec::new(), Problems::default());
+    for (_, section) in config.sections("stage-") {
+        let option = |name| section.options().find(|it| it.0.eq_ignore_ascii_case(name));
+        let program = option("PROGRAM").map(|(_, it)| it.trim_start_matches("pepsi-stage-"));
+        if !program.is_some_and(|program| program.eq_ignore_ascii_case(Aliases::NAME)) {
+            continue;
+        }
+        let path = PathBuf::parse(option("FILE").map_or("", |(_, path)| path), &mut context);
+        let path = path.map_err(|reason| section.locate(Invalid::new("FILE", reason)));
+        if let Some(path) = problems.absorb(path) {
+            let count = problems.absorb(alias::check(&path, site.sending_domains()));
+            files.extend(count.map(|count| (path, count)));
+        }
+    }
+    problems.or(files)
+}

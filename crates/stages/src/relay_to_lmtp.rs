@@ -1,0 +1,53 @@
+//! Delivers every message to a mail store, such as Dovecot or Cyrus, by LMTP (RFC 2033).
+//!
+//! Keeps the state that [`crate::delivery`] describes. The store answers for each recipient; one
+//! bounces when it is refused for good, and all else defers. A rerun after a crash delivers again.
+
+use pepsi_config::{Invalid, options};
+use pepsi_mail::Address;
+use pepsi_net::smtp::Endpoint;
+use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage};
+use pepsi_smtp::client::Protocol;
+use pepsi_store::Store;
+
+use crate::delivery::{Relay, RelayOptions, TlsMode};
+
+options! {
+    pub struct Options {
+        /// The mail store's sockets, in the order in which they are tried.
+        host: Vec<Endpoint>,
+        /// The port of hosts that name none.
+        port: u16 = "24",
+        /// How the connection is encrypted. There is no fallback to cleartext.
+        tls: TlsMode = "none",
+        relay: RelayOptions,
+    }
+}
+
+pub struct RelayToLmtp(Relay);
+
+impl Stage for RelayToLmtp {
+    const NAME: &str = "relay-to-lmtp";
+    const SUMMARY: &str = "Delivers to a mail store, such as Dovecot, by LMTP.";
+    const NEXT_STAGE: NextStage = NextStage::Never;
+    const ACTS_OUTSIDE: bool = true;
+
+    type Options = Options;
+
+    fn new(options: Options, setup: &Setup<'_>) -> Result<Self, Invalid> {
+        let hosts = options.host.into_iter().map(|host| host.or_port(Some(options.port)));
+        Relay::new(Protocol::Lmtp, hosts.collect(), options.tls, options.relay, setup).map(Self)
+    }
+
+    async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
+        Ok(self.0.deliver(message, context).await)
+    }
+
+    fn concurrency(&self) -> Option<usize> {
+        Some(self.0.concurrency)
+    }
+
+    async fn knows(&self, address: &Address, store: &Store) -> Result<bool, Defer> {
+        self.0.knows(address, store).await
+    }
+}
