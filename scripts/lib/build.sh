@@ -9,6 +9,11 @@ require_build_tools() {
     local missing=()
     have cc || missing+=(gcc)
     echo '#include <stdio.h>' | cc -E - &>/dev/null || missing+=(libc6-dev)
+    # OpenPGP and S/MIME use the system's OpenSSL, whose bindings are made with libclang.
+    have pkg-config || missing+=(pkg-config)
+    pkg-config --exists openssl 2>/dev/null || missing+=(libssl-dev)
+    [[ -n ${LIBCLANG_PATH-} ]] || compgen -G '/usr/lib/llvm-*/lib/libclang.so' >/dev/null ||
+        compgen -G '/usr/lib*/libclang.so' >/dev/null || missing+=(libclang-dev)
     ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
 }
 

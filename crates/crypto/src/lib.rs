@@ -1,0 +1,1 @@
+//! End-to-end cryptography: OpenPGP, S/MIME and Autocrypt. No database and no network.
