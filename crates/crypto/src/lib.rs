@@ -1,1 +1,96 @@
 //! End-to-end cryptography: OpenPGP, S/MIME and Autocrypt. No database and no network.
+//!
+//! The time always comes from the caller. Whether a key is *trusted* is decided elsewhere.
+
+pub mod autocrypt;
+mod key;
+pub mod openpgp;
+
+use jiff::Timestamp;
+use pepsi_mail::state::Container;
+
+pub use key::{Certificate, Imported, Purpose, SecretKey, Suite, Unusable, import};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read the key: {0}")]
+    Malformed(String),
+    #[error("the key is locked, and the passphrase is missing or wrong")]
+    Passphrase,
+    #[error(transparent)]
+    Unusable(#[from] Unusable),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pepsi_config::choice! {
+    /// When to use authenticated encryption. `auto`: if every recipient is known to read it.
+    pub enum Aead { Auto = "auto", Never = "never", Always = "always" }
+}
+
+#[derive(Debug, Clone)]
+pub struct Ciphertext {
+    /// OpenPGP: armoured, with CRLF. S/MIME: DER.
+    pub bytes: Vec<u8>,
+    pub container: Container,
+}
+
+#[derive(Debug, Clone)]
+pub struct DetachedSignature {
+    /// OpenPGP: armoured, with CRLF. S/MIME: DER.
+    pub bytes: Vec<u8>,
+    /// The parameter of `multipart/signed` (RFC 1847 §2.1).
+    pub micalg: &'static str,
+}
+
+/// One signature, judged without regard to where its key came from.
+#[derive(Debug, Clone)]
+pub struct Verified {
+    pub result: Result<(), SignatureFault>,
+    pub certificate: Option<Certificate>,
+    pub algorithm: Option<String>,
+    pub signed_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum SignatureFault {
+    #[error("the signer's key is unknown")]
+    NoKey,
+    #[error("the signature does not match the message")]
+    Bad,
+    #[error(transparent)]
+    Unusable(Unusable),
+    #[error("the signature relies on a broken algorithm")]
+    WeakAlgorithm,
+    #[error("the signature is malformed")]
+    Malformed,
+}
+
+#[derive(Debug, Clone)]
+pub struct Decrypted {
+    pub plaintext: Vec<u8>,
+    /// The index of the key that opened it.
+    pub key: usize,
+    pub container: Container,
+    /// Those inside the ciphertext, in OpenPGP's combined form (RFC 3156 §6.2).
+    pub signatures: Vec<Verified>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum DecryptFault {
+    #[error("the message is encrypted to none of the keys")]
+    NoKey,
+    #[error("the ciphertext is damaged")]
+    Failed,
+    #[error("the plaintext is too large")]
+    TooLarge,
+    #[error("the message is malformed, or in a format that is not read")]
+    Malformed,
+}
+
+impl From<SignatureFault> for Verified {
+    /// For a signature of which nothing else is known.
+    fn from(fault: SignatureFault) -> Self {
+        Self { result: Err(fault), certificate: None, algorithm: None, signed_at: None }
+    }
+}

@@ -1,0 +1,174 @@
+//! Keys of either protocol behind one interface. All are cheap to clone.
+
+use jiff::Timestamp;
+use pepsi_mail::Address;
+use pepsi_mail::state::Protocol;
+
+use crate::{Error, openpgp};
+
+/// A public key, with what binds it to its addresses.
+#[derive(Debug, Clone)]
+pub enum Certificate {
+    OpenPgp(openpgp::Certificate),
+}
+
+#[derive(Debug, Clone)]
+pub enum SecretKey {
+    OpenPgp(openpgp::SecretKey),
+}
+
+#[derive(Debug, Clone)]
+pub enum Imported {
+    Public(Certificate),
+    Secret(SecretKey),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Encrypt,
+    Sign,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Unusable {
+    #[error("the key has expired")]
+    Expired,
+    #[error("the key is not valid yet")]
+    NotYetValid,
+    #[error("the key is revoked")]
+    Revoked,
+    #[error("the key is for another address")]
+    OtherAddress,
+    #[error("the key is too weak, or not meant for this use")]
+    NoSuitableKey,
+}
+
+pepsi_config::choice! {
+    /// The kind of OpenPGP key to generate. GnuPG does not read `curve25519-v6`.
+    pub enum Suite {
+        Curve25519 = "curve25519",
+        Curve25519V6 = "curve25519-v6",
+        Rsa3072 = "rsa3072",
+    }
+}
+
+/// Reads all the keys in a file, whatever its format. There is at least one.
+pub fn import(file: &[u8], passphrase: Option<&str>) -> Result<Vec<Imported>, Error> {
+    openpgp::import(file, passphrase)
+}
+
+/// Evaluates the same expression for whichever protocol `$key` has.
+macro_rules! either {
+    ($key:expr, $inner:ident => $body:expr) => {
+        match $key {
+            Self::OpenPgp($inner) => $body,
+        }
+    };
+}
+
+impl Certificate {
+    /// Reads what [`Self::to_bytes`] wrote.
+    pub fn from_bytes(protocol: Protocol, bytes: &[u8]) -> Result<Self, Error> {
+        match protocol {
+            Protocol::OpenPgp => openpgp::Certificate::from_bytes(bytes).map(Self::OpenPgp),
+            Protocol::Smime => Err(Error::Malformed("not an OpenPGP key".into())),
+        }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        either!(self, key => key.to_bytes())
+    }
+
+    /// Armour or PEM.
+    pub fn to_text(&self) -> String {
+        either!(self, key => key.to_text())
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        match self {
+            Self::OpenPgp(_) => Protocol::OpenPgp,
+        }
+    }
+
+    /// In upper-case hexadecimal.
+    pub fn fingerprint(&self) -> String {
+        either!(self, key => key.fingerprint())
+    }
+
+    pub fn addresses(&self) -> Vec<Address> {
+        either!(self, key => key.addresses())
+    }
+
+    pub fn check(
+        &self,
+        purpose: Purpose,
+        address: &Address,
+        now: Timestamp,
+    ) -> Result<(), Unusable> {
+        either!(self, key => key.check(purpose, address, now))
+    }
+
+    pub fn created_at(&self) -> Timestamp {
+        either!(self, key => key.created_at())
+    }
+
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        either!(self, key => key.expires_at())
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        either!(self, key => key.is_revoked())
+    }
+
+    /// Whether the owner's software is known to read authenticated encryption.
+    pub fn reads_aead(&self) -> bool {
+        either!(self, key => key.reads_aead())
+    }
+
+    /// Adds what another copy of this certificate knows. A revocation is never lost.
+    pub fn merge(&self, other: &Self) -> Self {
+        match (self, other) {
+            (Self::OpenPgp(ours), Self::OpenPgp(other)) => Self::OpenPgp(ours.merge(other)),
+        }
+    }
+
+    /// Only what a correspondent of `address` needs: for WKD and Autocrypt.
+    pub fn minimal(&self, address: &Address) -> Self {
+        match self {
+            Self::OpenPgp(key) => Self::OpenPgp(key.minimal(address)),
+        }
+    }
+}
+
+impl SecretKey {
+    /// A new OpenPGP key, which does not expire.
+    pub fn generate(suite: Suite, address: &Address, now: Timestamp) -> Result<Self, Error> {
+        openpgp::SecretKey::generate(suite, address, now).map(Self::OpenPgp)
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote.
+    pub fn from_bytes(protocol: Protocol, bytes: &[u8]) -> Result<Self, Error> {
+        match protocol {
+            Protocol::OpenPgp => openpgp::SecretKey::from_bytes(bytes).map(Self::OpenPgp),
+            Protocol::Smime => Err(Error::Malformed("not an OpenPGP key".into())),
+        }
+    }
+
+    /// The secret, with no protection at all.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        either!(self, key => key.to_bytes())
+    }
+
+    pub fn certificate(&self) -> Certificate {
+        match self {
+            Self::OpenPgp(key) => Certificate::OpenPgp(key.certificate()),
+        }
+    }
+
+    /// The same key with a revocation in its certificate. It still decrypts.
+    pub fn revoke(&self, now: Timestamp) -> Result<Self, Error> {
+        match self {
+            Self::OpenPgp(key) => key.revoke(now).map(Self::OpenPgp),
+        }
+    }
+}

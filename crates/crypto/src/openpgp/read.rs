@@ -1,0 +1,313 @@
+//! Decrypts and verifies.
+//!
+//! No plaintext is given out before the whole message has passed its integrity check, and
+//! ciphertext that has no such check is refused (RFC 9580 §13.7).
+
+use std::io::Read;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use pepsi_mail::Address;
+use sequoia_openpgp::crypto::SessionKey;
+use sequoia_openpgp::packet::{PKESK, SKESK, Signature, Tag};
+use sequoia_openpgp::parse::stream::{
+    DecryptionHelper, DecryptorBuilder, DetachedVerifierBuilder, MessageLayer, MessageStructure,
+    VerificationError, VerificationHelper, VerificationResult, VerifierBuilder,
+};
+use sequoia_openpgp::parse::{PacketParser, PacketParserResult, Parse};
+use sequoia_openpgp::policy::HashAlgoSecurity;
+use sequoia_openpgp::types::{PublicKeyAlgorithm, SymmetricAlgorithm};
+use sequoia_openpgp::{Cert, KeyHandle, Packet};
+
+use super::certificate::{check_address, newest_key};
+use super::{Certificate, SecretKey, container, policy, system_time, timestamp};
+use crate::{DecryptFault, Decrypted, Purpose, SignatureFault, Unusable, Verified};
+
+/// How far ahead of ours a signer's clock may be.
+const CLOCK_SKEW: Duration = Duration::from_mins(30);
+/// Sequoia would hold back 25 MiB. We hold back everything ourselves.
+const BUFFER_SIZE: usize = 64 << 10;
+// These bound the work that one message can cause.
+const MAX_PACKETS: usize = 2000;
+const MAX_SIGNATURES: usize = 16;
+const MAX_DECRYPTION_ATTEMPTS: usize = 128;
+
+/// Whether `ciphertext` names a key of `certificate`. A hidden recipient is not named.
+pub fn is_encrypted_to(ciphertext: &[u8], certificate: &Certificate) -> bool {
+    let mut next = PacketParser::from_bytes(ciphertext);
+    while let Ok(PacketParserResult::Some(parser)) = next {
+        if let Packet::PKESK(session_key) = &parser.packet {
+            if session_key.recipient().is_some_and(|key| has_key(certificate, &key)) {
+                return true;
+            }
+        } else if !matches!(parser.packet.tag(), Tag::PKESK | Tag::SKESK | Tag::Marker) {
+            break;
+        }
+        next = parser.next().map(|(_, next)| next);
+    }
+    false
+}
+
+pub fn decrypt(
+    ciphertext: &[u8],
+    keys: &[SecretKey],
+    max_size: usize,
+    signers: &[Certificate],
+    from: &Address,
+    now: Timestamp,
+) -> Result<Decrypted, DecryptFault> {
+    let mut reading = Reading::new(keys, signers, from, now);
+    let plaintext = DecryptorBuilder::from_bytes(ciphertext)
+        .and_then(|builder| {
+            builder.buffer_size(BUFFER_SIZE).with_policy(policy(), with_skew(now), &mut reading)
+        })
+        .map_err(|_| DecryptFault::Malformed)
+        .and_then(|mut reader| {
+            let plaintext = read_at_most(&mut reader, max_size)?;
+            reader.message_processed().then_some(plaintext).ok_or(DecryptFault::Failed)
+        });
+    match (plaintext, reading.opened_by) {
+        (Ok(plaintext), Some(key)) => Ok(Decrypted {
+            plaintext,
+            key,
+            container: container(reading.is_aead),
+            signatures: reading.signatures,
+        }),
+        (Err(DecryptFault::TooLarge), _) => Err(DecryptFault::TooLarge),
+        (Err(_), _) if reading.has_tried_own_key => Err(DecryptFault::Failed),
+        (Err(_), _) if reading.is_encrypted => Err(DecryptFault::NoKey),
+        _ => Err(DecryptFault::Malformed),
+    }
+}
+
+/// Gives at least one verdict.
+pub fn verify_detached(
+    data: &[u8],
+    signature: &[u8],
+    signers: &[Certificate],
+    from: &Address,
+    now: Timestamp,
+) -> Vec<Verified> {
+    let mut reading = Reading::new(&[], signers, from, now);
+    let outcome = DetachedVerifierBuilder::from_bytes(signature)
+        .and_then(|builder| builder.with_policy(policy(), with_skew(now), &mut reading))
+        .and_then(|mut verifier| verifier.verify_bytes(data));
+    if outcome.is_err() || reading.signatures.is_empty() {
+        return vec![SignatureFault::Malformed.into()];
+    }
+    reading.signatures
+}
+
+/// Reads an inline-signed or cleartext-signed message: its content, and a verdict per signature.
+pub fn verify_attached(
+    signed: &[u8],
+    signers: &[Certificate],
+    from: &Address,
+    max_size: usize,
+    now: Timestamp,
+) -> Result<(Vec<u8>, Vec<Verified>), DecryptFault> {
+    let mut reading = Reading::new(&[], signers, from, now);
+    let mut reader = VerifierBuilder::from_bytes(signed)
+        .and_then(|builder| {
+            builder.buffer_size(BUFFER_SIZE).with_policy(policy(), with_skew(now), &mut reading)
+        })
+        .map_err(|_| DecryptFault::Malformed)?;
+    let content = read_at_most(&mut reader, max_size)?;
+    if !reader.message_processed() {
+        return Err(DecryptFault::Malformed);
+    }
+    drop(reader);
+    Ok((content, reading.signatures))
+}
+
+/// Sequoia itself decompresses without limit.
+fn read_at_most(reader: impl Read, max_size: usize) -> Result<Vec<u8>, DecryptFault> {
+    let mut content = Vec::new();
+    let mut reader = reader.take((max_size as u64).saturating_add(1));
+    reader.read_to_end(&mut content).map_err(|_| DecryptFault::Malformed)?;
+    if content.len() > max_size {
+        return Err(DecryptFault::TooLarge);
+    }
+    Ok(content)
+}
+
+/// What Sequoia asks for while it reads one message, and what it has found.
+struct Reading<'a> {
+    keys: &'a [SecretKey],
+    signers: &'a [Certificate],
+    from: &'a Address,
+    now: Timestamp,
+    packets: Vec<Tag>,
+    is_encrypted: bool,
+    is_aead: bool,
+    has_tried_own_key: bool,
+    opened_by: Option<usize>,
+    signatures: Vec<Verified>,
+}
+
+impl<'a> Reading<'a> {
+    fn new(
+        keys: &'a [SecretKey],
+        signers: &'a [Certificate],
+        from: &'a Address,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            keys,
+            signers,
+            from,
+            now,
+            packets: Vec::new(),
+            is_encrypted: false,
+            is_aead: false,
+            has_tried_own_key: false,
+            opened_by: None,
+            signatures: Vec::new(),
+        }
+    }
+
+    fn judge(&self, result: &VerificationResult<'_>) -> Verified {
+        use VerificationError::{BadKey, BadSignature, MissingKey, UnboundKey};
+        let (signature, cert) = match result {
+            Ok(good) => (good.sig, Some(good.ka.cert())),
+            Err(BadKey { sig, ka, .. } | BadSignature { sig, ka, .. }) => (*sig, Some(ka.cert())),
+            Err(UnboundKey { sig, cert, .. }) => (*sig, Some(*cert)),
+            Err(MissingKey { sig }) => (*sig, None),
+            Err(_) => return SignatureFault::Malformed.into(),
+        };
+        let signer = cert.and_then(|cert| {
+            self.signers.iter().find(|signer| signer.0.fingerprint() == cert.fingerprint())
+        });
+        let result = match (result, signer) {
+            (_, None) => Err(SignatureFault::NoKey),
+            (Err(BadSignature { .. }), _) if is_weak(signature) => {
+                Err(SignatureFault::WeakAlgorithm)
+            }
+            (Err(BadSignature { .. }), _) => Err(SignatureFault::Bad),
+            (Ok(good), Some(signer)) => self
+                .check_signer(signer, &[good.ka.key().key_handle()])
+                .map_err(SignatureFault::Unusable),
+            (Err(_), Some(signer)) => {
+                let cause = self.check_signer(signer, &signature.get_issuers()).err();
+                Err(SignatureFault::Unusable(cause.unwrap_or(Unusable::NoSuitableKey)))
+            }
+        };
+        Verified {
+            result,
+            certificate: signer.cloned().map(crate::Certificate::OpenPgp),
+            algorithm: Some(algorithm_name(signature.pk_algo()).into()),
+            signed_at: signature.signature_creation_time().map(timestamp),
+        }
+    }
+
+    /// Sequoia judges the key at the time that the signature claims, which a thief can choose.
+    fn check_signer(&self, signer: &Certificate, issuers: &[KeyHandle]) -> Result<(), Unusable> {
+        let valid = signer.valid_at(self.now)?;
+        check_address(&valid, self.from)?;
+        newest_key(&valid, Purpose::Sign, |key| {
+            issuers.iter().any(|issuer| issuer.aliases(key.key().key_handle()))
+        })
+        .map(drop)
+    }
+}
+
+impl VerificationHelper for &mut Reading<'_> {
+    fn inspect(&mut self, parser: &PacketParser<'_>) -> sequoia_openpgp::Result<()> {
+        let tag = parser.packet.tag();
+        let allowed = match tag {
+            Tag::SED => 0,
+            Tag::SEIP | Tag::CompressedData => 1,
+            Tag::Signature | Tag::OnePassSig => MAX_SIGNATURES,
+            _ => MAX_PACKETS,
+        };
+        self.packets.push(tag);
+        let count = self.packets.iter().filter(|seen| **seen == tag).count();
+        if count > allowed || self.packets.len() > MAX_PACKETS {
+            return Err(DecryptFault::Malformed.into());
+        }
+        Ok(())
+    }
+
+    fn get_certs(&mut self, issuers: &[KeyHandle]) -> sequoia_openpgp::Result<Vec<Cert>> {
+        let named =
+            self.signers.iter().filter(|signer| issuers.iter().any(|key| has_key(signer, key)));
+        Ok(named.map(|signer| Cert::clone(&signer.0)).collect())
+    }
+
+    fn check(&mut self, structure: MessageStructure<'_>) -> sequoia_openpgp::Result<()> {
+        for layer in structure {
+            match layer {
+                MessageLayer::Encryption { aead_algo, .. } => {
+                    self.is_aead = aead_algo.is_some();
+                    // A signature around the ciphertext says nothing of the plaintext.
+                    self.signatures.clear();
+                }
+                MessageLayer::SignatureGroup { results } => {
+                    let verdicts: Vec<_> =
+                        results.iter().map(|result| self.judge(result)).collect();
+                    self.signatures.extend(verdicts);
+                }
+                MessageLayer::Compression { .. } => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl DecryptionHelper for &mut Reading<'_> {
+    fn decrypt(
+        &mut self,
+        session_keys: &[PKESK],
+        _: &[SKESK],
+        cipher: Option<SymmetricAlgorithm>,
+        open: &mut dyn FnMut(Option<SymmetricAlgorithm>, &SessionKey) -> bool,
+    ) -> sequoia_openpgp::Result<Option<Cert>> {
+        self.is_encrypted = true;
+        let mut attempts = Vec::new();
+        for (index, key) in self.keys.iter().enumerate() {
+            for pair in key.decryptors() {
+                // A hidden recipient could be any key of that algorithm (RFC 9580 §5.1.8).
+                let fitting = session_keys.iter().filter(|packet| match packet.recipient() {
+                    Some(recipient) => recipient.aliases(pair.public().key_handle()),
+                    None => packet.pk_algo() == pair.public().pk_algo(),
+                });
+                attempts.extend(fitting.map(|packet| (index, pair.clone(), packet)));
+            }
+        }
+        attempts.sort_by_key(|(.., packet)| packet.recipient().is_none());
+        for (index, mut pair, packet) in attempts.into_iter().take(MAX_DECRYPTION_ATTEMPTS) {
+            self.has_tried_own_key |= packet.recipient().is_some();
+            if packet.decrypt(&mut pair, cipher).is_some_and(|(cipher, key)| open(cipher, &key)) {
+                self.has_tried_own_key = true;
+                self.opened_by = Some(index);
+                // With this Sequoia checks a signature's intended recipients (§5.2.3.36).
+                return Ok(Some(Cert::clone(&self.keys[index].certificate().0)));
+            }
+        }
+        Err(DecryptFault::NoKey.into())
+    }
+}
+
+fn has_key(certificate: &Certificate, key: &KeyHandle) -> bool {
+    certificate.0.keys().any(|own| own.key().key_handle().aliases(key))
+}
+
+fn with_skew(now: Timestamp) -> SystemTime {
+    system_time(now) + CLOCK_SKEW
+}
+
+fn is_weak(signature: &Signature) -> bool {
+    policy().signature(signature, HashAlgoSecurity::CollisionResistance).is_err()
+}
+
+fn algorithm_name(algorithm: PublicKeyAlgorithm) -> &'static str {
+    // RFC 9580 §9.1. The numbers spare us the names that Sequoia has deprecated.
+    match u8::from(algorithm) {
+        1 | 3 => "rsa",
+        17 => "dsa",
+        19 => "ecdsa",
+        22 | 27 => "ed25519",
+        28 => "ed448",
+        _ => "other",
+    }
+}
