@@ -6,7 +6,7 @@ use anyhow::Result;
 use pepsi_config::{ConfigFile, OptionDoc, Problems};
 use pepsi_pipeline::{DispatchOptions, Pipeline, Site};
 use pepsi_privilege::Policy;
-use pepsi_services::{ingress, reports};
+use pepsi_services::{ingress, reports, web};
 use pepsi_store::Store;
 
 use crate::privileges;
@@ -22,21 +22,23 @@ pub struct Configuration {
 pub struct ServiceConfigs {
     pub ingress: ingress::Config,
     pub reports: reports::Config,
+    pub web: web::Config,
 }
 
 impl Configuration {
     pub fn read(path: &Path) -> Result<Self, Problems> {
         let file = ConfigFile::read(path)?;
         let mut problems = Problems::default();
-        let sections = [Pipeline::SECTIONS, ingress::SECTIONS, reports::SECTIONS];
+        let sections = [Pipeline::SECTIONS, ingress::SECTIONS, reports::SECTIONS, web::SECTIONS];
         problems.absorb(file.check_sections(&sections.concat()));
         let pipeline = problems.absorb(Pipeline::read(&file, pepsi_stages::PROGRAMS));
         // The pipeline has reported any fault in `[pepsi]`.
         let site = file.section(Site::SECTION).read::<Site>().ok();
+        let web = site.as_ref().and_then(|site| problems.absorb(web::Config::read(&file, site)));
         let ingress = site.and_then(|site| problems.absorb(ingress::Config::read(&file, &site)));
         let reports = problems.absorb(reports::Config::read(&file));
         let whole = || {
-            let services = ServiceConfigs { ingress: ingress?, reports: reports? };
+            let services = ServiceConfigs { ingress: ingress?, reports: reports?, web: web? };
             let pipeline = pipeline?;
             Some(Self { policy: privileges::policy(&file, &pipeline.site), pipeline, services })
         };
@@ -48,8 +50,13 @@ impl Configuration {
 
     /// Every section with its options.
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
-        let mut docs =
-            [Pipeline::docs(), ingress::Config::docs(), reports::Config::sections()].concat();
+        let mut docs = [
+            Pipeline::docs(),
+            ingress::Config::docs(),
+            reports::Config::sections(),
+            web::Config::docs(),
+        ]
+        .concat();
         docs.sort_by_key(|(section, _)| *section);
         docs
     }

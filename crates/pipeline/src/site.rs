@@ -9,6 +9,8 @@ use pepsi_mail::{Address, Domain};
 use pepsi_privilege::Account;
 use pepsi_store::{Clock, DatabaseUrl};
 
+use crate::PublicUrl;
+
 options! {
     /// The section `[pepsi]`.
     #[derive(Debug, Clone)]
@@ -26,7 +28,7 @@ options! {
         /// The PostgreSQL database to keep the queue in. Without it, SQLite in `DATA_DIR`.
         pub database: Option<DatabaseUrl>,
         /// Where links in mail point. Without it, mail offers only actions by reply.
-        pub public_url: Option<String>,
+        pub public_url: Option<PublicUrl>,
         /// Where mail that Pepsi itself writes enters the pipeline.
         pub outbound_stage: StageName = "init",
         /// Who gets the daily summary. Without it, `postmaster` at the first of `DOMAINS`.

@@ -1,4 +1,8 @@
 //! The services that `pepsi serve` runs beside the dispatcher.
 
+mod acceptor;
 pub mod ingress;
 pub mod reports;
+mod seats;
+mod socket;
+pub mod web;

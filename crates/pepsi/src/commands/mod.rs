@@ -32,6 +32,8 @@ pub enum Command {
     Ingress,
     /// Only run the queue through the pipeline
     Dispatch,
+    /// Only serve the public web pages
+    Web,
     /// Only send the daily reports, or show them
     Tlsrpt {
         #[command(subcommand)]
@@ -70,6 +72,7 @@ impl Command {
             Self::Serve { local: None } => serve::run(path, Service::ALL).await,
             Self::Ingress => serve::run(path, &[Service::Ingress]).await,
             Self::Dispatch => serve::run(path, &[Service::Dispatch]).await,
+            Self::Web => serve::run(path, &[Service::Web]).await,
             Self::Tlsrpt { command: None } => serve::run(path, &[Service::Reports]).await,
             Self::Tlsrpt { command: Some(command) } => command.run(path).await,
             Self::Config(command) => command.run(path),

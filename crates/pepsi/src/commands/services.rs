@@ -2,10 +2,11 @@
 //!
 //! A new service needs a variant, a field, and a step in each of the three methods.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use pepsi_pipeline::{Dispatcher, Intake, Isolation, SharedPipeline};
 use pepsi_services::ingress::Ingress;
 use pepsi_services::reports::Reporter;
+use pepsi_services::web::Web;
 use pepsi_store::Store;
 
 use crate::configuration::ServiceConfigs;
@@ -15,10 +16,11 @@ pub enum Service {
     Ingress,
     Dispatch,
     Reports,
+    Web,
 }
 
 impl Service {
-    pub const ALL: &[Self] = &[Self::Ingress, Self::Dispatch, Self::Reports];
+    pub const ALL: &[Self] = &[Self::Ingress, Self::Dispatch, Self::Reports, Self::Web];
 }
 
 impl ServiceConfigs {
@@ -26,6 +28,11 @@ impl ServiceConfigs {
     pub fn bind_ports(&mut self, wanted: &[Service]) -> Result<()> {
         if wanted.contains(&Service::Ingress) {
             self.ingress.bind_ports()?;
+        }
+        if wanted.contains(&Service::Web) {
+            let has_work = self.web.has_listeners() || wanted.len() > 1;
+            ensure!(has_work, "there is no [pepsi-web-listener-NAME] section");
+            self.web.bind_ports()?;
         }
         Ok(())
     }
@@ -43,6 +50,7 @@ pub struct Running {
     dispatcher: Option<Dispatcher>,
     ingress: Option<Ingress>,
     reporter: Option<Reporter>,
+    web: Option<Web>,
 }
 
 impl Running {
@@ -61,6 +69,9 @@ impl Running {
         if wanted.contains(&Service::Ingress) {
             self.ingress = Some(Ingress::start(configs.ingress, intake.clone()).await?);
         }
+        if wanted.contains(&Service::Web) {
+            self.web = Some(Web::start(configs.web, intake.clone()).await?);
+        }
         if wanted.contains(&Service::Reports) {
             self.reporter = Some(Reporter::start(configs.reports, intake));
         }
@@ -68,9 +79,15 @@ impl Running {
     }
 
     /// What can fail comes first, so that an error leaves the old configuration in force.
-    pub async fn reload(&mut self, configs: ServiceConfigs) -> Result<()> {
+    pub async fn reload(&mut self, mut configs: ServiceConfigs) -> Result<()> {
+        if let Some(web) = &self.web {
+            web.bind_new(&mut configs.web)?;
+        }
         if let Some(ingress) = &mut self.ingress {
             ingress.reload(configs.ingress).await?;
+        }
+        if let Some(web) = &mut self.web {
+            web.reload(configs.web).await;
         }
         if let Some(reporter) = &self.reporter {
             reporter.reload(configs.reports);
@@ -82,6 +99,9 @@ impl Running {
     pub async fn stop(self) {
         if let Some(reporter) = self.reporter {
             reporter.stop().await;
+        }
+        if let Some(web) = self.web {
+            web.stop().await;
         }
         if let Some(ingress) = self.ingress {
             ingress.stop().await;

@@ -1,6 +1,5 @@
 //! The sections `[pepsi-ingress]` and `[pepsi-ingress-listener-NAME]`.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -18,7 +17,8 @@ use pepsi_smtp::server::Settings;
 
 use super::screen;
 use super::sender::SenderOptions;
-use super::socket::{Endpoint, FileMode, Socket};
+use super::socket::{Endpoint, FileMode};
+use crate::acceptor::{self, Ports, Rules};
 
 const SECTION: &str = "pepsi-ingress";
 const LISTENER_PREFIX: &str = "pepsi-ingress-listener-";
@@ -31,7 +31,7 @@ pub const SECTIONS: &[&str] = &[SECTION, LISTENER_SECTION];
 pub struct Config {
     pub(super) listeners: Vec<Arc<Listener>>,
     /// Sockets that were bound ahead of the start.
-    pub(super) ports: HashMap<Endpoint, Socket>,
+    pub(super) ports: Ports,
 }
 
 /// The rules of one listener. A session keeps those under which it began.
@@ -126,16 +126,15 @@ impl Config {
         let mut listeners: Vec<Arc<Listener>> = Vec::new();
         for (name, section) in file.sections(LISTENER_PREFIX) {
             let Some((options, tls)) = problems.absorb(read_listener(section)) else { continue };
-            if let Some(twin) = listeners.iter().find(|l| l.options.listen == options.listen) {
-                let reason = format!("the listener {} has this address too", twin.name);
-                problems.push(section.locate(Invalid::new("LISTEN", reason)));
+            if let Some(invalid) = acceptor::clash(&listeners, &options.listen) {
+                problems.push(section.locate(invalid));
             }
             if let Some(ingress) = ingress.clone() {
                 let (name, smtp, site) = (name.to_owned(), ingress.smtp(site), site.clone());
                 listeners.push(Arc::new(Listener { name, options, tls, ingress, smtp, site }));
             }
         }
-        problems.or(Self { listeners, ports: HashMap::new() })
+        problems.or(Self { listeners, ports: Ports::new() })
     }
 
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
@@ -145,6 +144,20 @@ impl Config {
     /// Where the listeners listen, as `LISTEN` says it.
     pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
         self.listeners.iter().map(|listener| &listener.options.listen)
+    }
+}
+
+impl Rules for Listener {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn endpoint(&self) -> &Endpoint {
+        &self.options.listen
+    }
+
+    fn socket_mode(&self) -> FileMode {
+        self.options.socket_mode
     }
 }
 
@@ -201,12 +214,7 @@ impl ListenerOptions {
     }
 
     fn check(&self) -> Result<(), Invalid> {
-        if let Some(all) = self.proxy_from.iter().find(|network| network.prefix_len() == 0) {
-            return Err(Invalid::new("PROXY_FROM", format!("{all} lets everyone pose as anyone")));
-        }
-        if !self.proxy_from.is_empty() && matches!(self.listen, Endpoint::Unix(_)) {
-            return Err(Invalid::new("PROXY_FROM", "the peers of a UNIX socket have no address"));
-        }
+        acceptor::check_proxies(&self.proxy_from, &self.listen)?;
         match self.mynetworks.iter().find(|network| network.prefix_len() == 0) {
             Some(all) => Err(Invalid::new("MYNETWORKS", format!("{all} lets everyone relay"))),
             None => Ok(()),

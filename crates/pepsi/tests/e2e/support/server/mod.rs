@@ -8,6 +8,7 @@ mod process;
 mod smtp;
 
 use std::fs::{self, Permissions};
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -132,14 +133,19 @@ impl TestServer {
     pub fn configure(&mut self, fragment: &str) -> TestResult {
         self.config.merge(fragment)?;
         for section in self.config.section_names() {
-            if section.starts_with(LISTENER_PREFIX) && self.config.get(&section, "LISTEN").is_none()
-            {
+            if section.contains("-listener-") && self.config.get(&section, "LISTEN").is_none() {
                 let port = ReservedPort::new()?;
                 self.config.set(&section, "LISTEN", &port.address().to_string());
                 self.ports.push(port);
             }
         }
         self.write_file("pepsi.conf", self.config.to_string())
+    }
+
+    /// Where `[pepsi-web-listener-NAME]` listens.
+    pub fn web_address(&self, name: &str) -> TestResult<SocketAddr> {
+        let listen = self.config.get(&format!("pepsi-web-listener-{name}"), "LISTEN");
+        Ok(listen.unwrap_or_default().parse()?)
     }
 
     /// The absolute path of `name` in the server's folder.

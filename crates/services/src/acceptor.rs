@@ -1,0 +1,187 @@
+//! Accepts connections on the listeners of one service, and carries their sockets across reloads.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use pepsi_config::Invalid;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use crate::socket::{Endpoint, FileMode, Socket, Stream};
+
+/// The wait after a failure to accept, which would otherwise recur at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+
+/// A listener's section of the configuration.
+pub trait Rules: Send + Sync + 'static {
+    fn name(&self) -> &str;
+    fn endpoint(&self) -> &Endpoint;
+    fn socket_mode(&self) -> FileMode;
+}
+
+/// Sockets that are bound, but not yet served.
+pub type Ports = HashMap<Endpoint, Socket>;
+
+pub struct Acceptors<L> {
+    running: HashMap<Endpoint, Acceptor<L>>,
+    admit: Admit<L>,
+}
+
+/// Takes a new connection, its peer's address, and the rules in force.
+type Admit<L> = Arc<dyn Fn(Stream, Option<IpAddr>, Arc<L>) + Send + Sync>;
+
+/// The task that accepts on one socket, for as long as `rules` exists.
+struct Acceptor<L> {
+    rules: watch::Sender<Arc<L>>,
+    task: JoinHandle<()>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("listener {listener} cannot listen on {endpoint}: {cause}")]
+pub struct BindError {
+    listener: String,
+    endpoint: Endpoint,
+    cause: io::Error,
+}
+
+impl<L: Rules> Acceptors<L> {
+    pub fn new(admit: impl Fn(Stream, Option<IpAddr>, Arc<L>) + Send + Sync + 'static) -> Self {
+        Self { running: HashMap::new(), admit: Arc::new(admit) }
+    }
+
+    /// Binds what [`Acceptors::apply`] will need, and changes nothing that runs.
+    pub fn bind_new(&self, listeners: &[Arc<L>], ports: &mut Ports) -> Result<(), BindError> {
+        bind(listeners, ports, |endpoint| !self.running.contains_key(endpoint))
+    }
+
+    /// Serves exactly `listeners`. A socket whose address stays is never closed.
+    pub async fn apply(&mut self, listeners: &[Arc<L>], mut ports: Ports) {
+        let mut old = std::mem::take(&mut self.running);
+        for listener in listeners {
+            let endpoint = listener.endpoint().clone();
+            if let Some(acceptor) = old.remove(&endpoint) {
+                acceptor.update(listener);
+                self.running.insert(endpoint, acceptor);
+            } else if let Some(socket) = ports.remove(&endpoint) {
+                info!(listener = %listener.name(), address = %endpoint, "listening");
+                let (rules, current) = watch::channel(listener.clone());
+                let task = tokio::spawn(accept(socket, current, self.admit.clone()));
+                self.running.insert(endpoint, Acceptor { rules, task });
+            }
+        }
+        for acceptor in old.into_values() {
+            acceptor.close().await;
+        }
+    }
+
+    /// Closes every socket, and gives the rules that one of them had. Connections go on.
+    pub async fn close(mut self) -> Option<Arc<L>> {
+        let rules = self.running.values().next().map(|any| any.rules.borrow().clone());
+        self.apply(&[], Ports::new()).await;
+        rules
+    }
+}
+
+impl<L: Rules> Acceptor<L> {
+    fn update(&self, listener: &Arc<L>) {
+        self.rules.send_replace(listener.clone());
+        if let Endpoint::Unix(path) = listener.endpoint()
+            && let Err(error) = listener.socket_mode().apply(path)
+        {
+            warn!(listener = %listener.name(), %error, "cannot set SOCKET_MODE");
+        }
+    }
+
+    async fn close(self) {
+        drop(self.rules);
+        if let Err(error) = self.task.await {
+            warn!(%error, "a listener had ended early");
+        }
+    }
+}
+
+/// What is wrong with a further listener on `endpoint`.
+pub fn clash<L: Rules>(listeners: &[Arc<L>], endpoint: &Endpoint) -> Option<Invalid> {
+    let twin = listeners.iter().find(|listener| listener.endpoint() == endpoint)?;
+    Some(Invalid::new("LISTEN", format!("the listener {} has this address too", twin.name())))
+}
+
+/// Checks the option `PROXY_FROM`.
+pub fn check_proxies(proxies: &[IpNet], endpoint: &Endpoint) -> Result<(), Invalid> {
+    if let Some(all) = proxies.iter().find(|network| network.prefix_len() == 0) {
+        return Err(Invalid::new("PROXY_FROM", format!("{all} lets everyone pose as anyone")));
+    }
+    if !proxies.is_empty() && matches!(endpoint, Endpoint::Unix(_)) {
+        return Err(Invalid::new("PROXY_FROM", "the peers of a UNIX socket have no address"));
+    }
+    Ok(())
+}
+
+/// Binds the TCP listeners ahead of the start. UNIX sockets wait, so as to belong to `USER`.
+pub fn bind_tcp<L: Rules>(listeners: &[Arc<L>], ports: &mut Ports) -> Result<(), BindError> {
+    bind(listeners, ports, |endpoint| matches!(endpoint, Endpoint::Tcp(_)))
+}
+
+fn bind<L: Rules>(
+    listeners: &[Arc<L>],
+    ports: &mut Ports,
+    is_wanted: impl Fn(&Endpoint) -> bool,
+) -> Result<(), BindError> {
+    for listener in listeners {
+        let endpoint = listener.endpoint();
+        if !is_wanted(endpoint) || ports.contains_key(endpoint) {
+            continue;
+        }
+        let socket = match endpoint {
+            Endpoint::Unix(path) => Socket::unix(path, listener.socket_mode()),
+            Endpoint::Tcp(address) => {
+                let serves_v4 = |other: &Arc<L>| match other.endpoint() {
+                    Endpoint::Tcp(SocketAddr::V4(v4)) => v4.port() == address.port(),
+                    _ => false,
+                };
+                Socket::tcp(*address, listeners.iter().any(serves_v4))
+            }
+        };
+        let socket = socket.map_err(|cause| BindError {
+            listener: listener.name().to_owned(),
+            endpoint: endpoint.clone(),
+            cause,
+        })?;
+        ports.insert(endpoint.clone(), socket);
+    }
+    Ok(())
+}
+
+async fn accept<L: Rules>(socket: Socket, mut rules: watch::Receiver<Arc<L>>, admit: Admit<L>) {
+    let mut was_failing = false;
+    loop {
+        let accepted = tokio::select! {
+            accepted = socket.accept() => accepted,
+            changed = rules.changed() => match changed {
+                Ok(()) => continue,
+                Err(_) => return,
+            },
+        };
+        let listener = rules.borrow().clone();
+        match accepted {
+            Ok((stream, peer)) => {
+                was_failing = false;
+                admit(stream, peer, listener);
+            }
+            // Only that one client is gone.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut was_failing, true) {
+                    warn!(listener = %listener.name(), %error, "cannot accept connections");
+                }
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The sections `[pepsi-web]` and `[pepsi-web-listener-NAME]`.
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use pepsi_config::{
+    ConfigFile, Invalid, OptionDoc, Options, Problems, Section, Size, choice, options,
+};
+use pepsi_net::tls::server::ServerTls;
+use pepsi_pipeline::{PublicUrl, Site};
+
+use crate::acceptor::{self, BindError, Ports, Rules};
+use crate::socket::{Endpoint, FileMode};
+
+const SECTION: &str = "pepsi-web";
+const LISTENER_PREFIX: &str = "pepsi-web-listener-";
+const LISTENER_SECTION: &str = "pepsi-web-listener-NAME";
+
+/// The sections that [`Config::read`] reads, for [`ConfigFile::check_sections`].
+pub const SECTIONS: &[&str] = &[SECTION, LISTENER_SECTION];
+
+/// All that the web listeners need, checked, with their certificates loaded.
+pub struct Config {
+    pub(super) listeners: Vec<Arc<Listener>>,
+    pub(super) ports: Ports,
+}
+
+/// The rules of one listener. A connection keeps those under which it began.
+pub(super) struct Listener {
+    pub name: String,
+    pub options: ListenerOptions,
+    pub tls: Option<ServerTls>,
+    pub limits: Limits,
+    pub public_url: Option<PublicUrl>,
+}
+
+options! {
+    #[derive(Clone, Copy)]
+    pub(super) struct Limits {
+        /// Open connections, over all web listeners.
+        pub max_connections: NonZeroUsize = "1000",
+        /// Open connections from one IPv4 address or IPv6 /64; behind a proxy, requests under way.
+        pub max_connections_per_client: NonZeroUsize = "30",
+        /// The largest body of a request, such as a reply to a secure link.
+        pub max_request_size: Size = "256KiB",
+        /// How long each of these may take: the TLS handshake, the wait for a request's header, its
+        /// body, and our answer's beginning.
+        pub request_timeout: Duration = "30s",
+        /// How long one answer, such as a download, may take at least before it is cut off.
+        pub download_timeout: Duration = "15m",
+    }
+}
+
+options! {
+    pub(super) struct ListenerOptions {
+        /// Where to listen. `[::]:443` serves IPv4 too, unless another listener does on that port.
+        pub listen: Endpoint,
+        /// HTTP, or HTTPS.
+        mode: Mode = "plain",
+        /// The certificate and its chain, in PEM form. The mode tls needs it.
+        cert_file: Option<PathBuf>,
+        /// The certificate's key, in PEM form, unless it is in CERT_FILE.
+        key_file: Option<PathBuf>,
+        /// Proxies whose `X-Forwarded-For` names the client. The peer of a UNIX socket always is one.
+        proxy_from: Vec<IpNet>,
+        /// The permissions of a UNIX socket.
+        socket_mode: FileMode = "0666",
+    }
+}
+
+choice! {
+    enum Mode { Plain = "plain", Tls = "tls" }
+}
+
+impl Config {
+    /// Binds nothing, so it is safe beside a running server.
+    pub fn read(file: &ConfigFile, site: &Site) -> Result<Self, Problems> {
+        let mut problems = Problems::default();
+        let limits = problems.absorb(read_limits(&file.section(SECTION)));
+        let mut listeners: Vec<Arc<Listener>> = Vec::new();
+        for (name, section) in file.sections(LISTENER_PREFIX) {
+            let Some((options, tls)) = problems.absorb(read_listener(section)) else { continue };
+            if let Some(invalid) = acceptor::clash(&listeners, &options.listen) {
+                problems.push(section.locate(invalid));
+            }
+            let (name, public_url) = (name.to_owned(), site.public_url.clone());
+            let listener = |limits| Arc::new(Listener { name, options, tls, limits, public_url });
+            listeners.extend(limits.map(listener));
+        }
+        problems.or(Self { listeners, ports: Ports::new() })
+    }
+
+    pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
+        vec![(SECTION, Limits::docs()), (LISTENER_SECTION, ListenerOptions::docs())]
+    }
+
+    pub fn has_listeners(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+
+    /// Takes the TCP ports ahead of the start.
+    pub fn bind_ports(&mut self) -> Result<(), BindError> {
+        acceptor::bind_tcp(&self.listeners, &mut self.ports)
+    }
+}
+
+fn read_limits(section: &Section) -> Result<Limits, Problems> {
+    let limits: Limits = section.read()?;
+    let zeros = [
+        ("MAX_REQUEST_SIZE", limits.max_request_size.0 == 0),
+        ("REQUEST_TIMEOUT", limits.request_timeout.is_zero()),
+        ("DOWNLOAD_TIMEOUT", limits.download_timeout.is_zero()),
+    ];
+    match zeros.into_iter().find(|(_, is_zero)| *is_zero) {
+        Some((option, _)) => Err(section.locate(Invalid::new(option, "it must be above 0")).into()),
+        None => Ok(limits),
+    }
+}
+
+fn read_listener(section: &Section) -> Result<(ListenerOptions, Option<ServerTls>), Problems> {
+    let options: ListenerOptions = section.read()?;
+    let tls = acceptor::check_proxies(&options.proxy_from, &options.listen).and_then(|()| {
+        match (options.mode, &options.cert_file) {
+            (Mode::Plain, None) => Ok(None),
+            (Mode::Plain, Some(_)) => Err(Invalid::new("CERT_FILE", "needs MODE tls")),
+            (Mode::Tls, None) => Err(Invalid::new("MODE", "tls needs a CERT_FILE")),
+            (Mode::Tls, Some(file)) => {
+                ServerTls::load(file, options.key_file.as_ref().unwrap_or(file)).map(Some)
+            }
+        }
+    });
+    Ok((options, tls.map_err(|invalid| section.locate(invalid))?))
+}
+
+impl Listener {
+    /// The peer of a UNIX socket has no address.
+    pub fn is_proxy(&self, peer: Option<IpAddr>) -> bool {
+        peer.is_none_or(|peer| self.options.proxy_from.iter().any(|net| net.contains(&peer)))
+    }
+}
+
+impl Rules for Listener {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn endpoint(&self) -> &Endpoint {
+        &self.options.listen
+    }
+
+    fn socket_mode(&self) -> FileMode {
+        self.options.socket_mode
+    }
+}

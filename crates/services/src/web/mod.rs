@@ -1,0 +1,92 @@
+//! The public web listener: HTTP/1.1, in the clear or under TLS, by itself or behind a proxy.
+//!
+//! `connection` bounds every request and gives every answer its security fields; `page` renders
+//! HTML. Each subject has a module of routes, which [`routes`] lists. Their paths leave out the
+//! prefix in `PUBLIC_URL`. A GET must change nothing, since mail scanners follow links.
+
+mod config;
+mod connection;
+mod page;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use config::Listener;
+pub use config::{Config, SECTIONS};
+use pepsi_pipeline::Intake;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::acceptor::{Acceptors, BindError};
+use crate::seats::Seats;
+
+/// How long a stop waits for the requests under way.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A handler reaches the database and the pipeline through `State<Intake>`.
+fn routes() -> Router<Intake> {
+    Router::new()
+        .route("/style.css", get(page::style))
+        .fallback(async || page::Refusal::NOT_FOUND)
+        .method_not_allowed_fallback(async || {
+            page::Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This page cannot be used that way.")
+        })
+}
+
+/// The running listeners and their connections.
+pub struct Web {
+    acceptors: Acceptors<Listener>,
+    shared: Arc<Shared>,
+}
+
+/// What outlives a reload.
+struct Shared {
+    router: Router,
+    seats: Seats,
+    /// Requests under way, by the client that a proxy has named.
+    forwarded: Seats,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+impl Web {
+    /// Binds every listener, then serves.
+    pub async fn start(mut config: Config, intake: Intake) -> Result<Self, BindError> {
+        let (seats, forwarded, tasks, stop) = Default::default();
+        let router = routes().with_state(intake);
+        let shared = Arc::new(Shared { router, seats, forwarded, tasks, stop });
+        let admitting = shared.clone();
+        let admit = move |stream, peer: Option<IpAddr>, listener| {
+            admitting.tasks.spawn(connection::serve(stream, peer, listener, admitting.clone()));
+        };
+        let mut web = Self { acceptors: Acceptors::new(admit), shared };
+        web.bind_new(&mut config)?;
+        web.reload(config).await;
+        Ok(web)
+    }
+
+    /// The half of a reload that can fail. It changes nothing that runs.
+    pub fn bind_new(&self, config: &mut Config) -> Result<(), BindError> {
+        self.acceptors.bind_new(&config.listeners, &mut config.ports)
+    }
+
+    /// Applies `config`, which [`Web::bind_new`] has seen, to new connections.
+    pub async fn reload(&mut self, config: Config) {
+        self.acceptors.apply(&config.listeners, config.ports).await;
+    }
+
+    /// Closes the sockets and the idle connections, and waits for the requests under way.
+    pub async fn stop(self) {
+        self.acceptors.close().await;
+        self.shared.stop.cancel();
+        self.shared.tasks.close();
+        if timeout(STOP_PATIENCE, self.shared.tasks.wait()).await.is_err() {
+            tracing::warn!("stopping without an answer to some web requests");
+        }
+    }
+}
