@@ -84,7 +84,7 @@ impl Intake {
         diversions: &Diversions,
     ) -> Result<Accepted> {
         let Arrival { id, stage, message, event, writes: mut transaction } = arrival;
-        let Message { envelope, header, mut body, state } = message;
+        let Message { envelope, header, mut body, state, outer_header } = message;
         let now = self.store.now();
         let mut event = Some(event.with_envelope(&envelope).at(now));
         let groups = interception::split(envelope, stage, diversions).into_iter();
@@ -102,12 +102,14 @@ impl Intake {
                 Some(event) => (id, vec![event, step(Kind::Rewritten, "")]),
                 None => (self.store.next_id().await?, vec![step(Kind::Created, "split")]),
             };
-            let mut row = Row::new(own_id, stage, Message { envelope, header, body, state }, now);
+            let message =
+                Message { envelope, header, body, state, outer_header: outer_header.clone() };
+            let mut row = Row::new(own_id, stage, message, now);
             let ticket = self.runner.as_ref().and_then(|runner| runner.try_claim(&mut row));
             transaction.insert_row(&row);
             let parent = (own_id != id).then_some(id);
             let entry = Entry { id: own_id, version: row.version, parent, events };
-            transaction.record(&entry, Some(&row.message.header));
+            transaction.record(&entry, Some(row.message.quotable_header()));
             rows.push((row, ticket));
         }
 

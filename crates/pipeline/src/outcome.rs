@@ -30,6 +30,7 @@ pub struct Next {
     pub(crate) envelope: Option<Envelope>,
     pub(crate) header: Option<Header>,
     pub(crate) body: Option<Body>,
+    pub(crate) outer_header: Option<Option<Header>>,
     pub(crate) clears_state: bool,
     pub(crate) removed_keys: Vec<String>,
     pub(crate) new_keys: State,
@@ -199,6 +200,12 @@ impl Next {
         Self { body: Some(body.into()), ..self }
     }
 
+    /// Marks the row as decrypted mail that arrived with `header`. Its successors inherit the mark.
+    /// `None` lifts it, for a stage that has replaced both header and body by what anyone may see.
+    pub fn outer_header(self, header: Option<Header>) -> Self {
+        Self { outer_header: Some(header), ..self }
+    }
+
     /// Replaces one top-level key of the state.
     pub fn set<T: Serialize>(mut self, key: Key<T>, value: T) -> Self {
         self.new_keys.set(key, value);
@@ -229,6 +236,7 @@ impl From<Step> for Next {
             envelope: None,
             header: None,
             body: None,
+            outer_header: None,
             clears_state: false,
             removed_keys: Vec::new(),
             new_keys: State::NULL,

@@ -97,12 +97,12 @@ impl Progress {
             Entry { id: old.id, version: old.version + 1, parent: None, events: own_events };
         // A new Message-ID, as a report has, is in the heir's header.
         let heir = rows.first().map(|first| &first.row).filter(|row| row.id == old.id);
-        transaction.record(&entry, Some(&heir.unwrap_or(old).message.header));
+        transaction.record(&entry, Some(heir.unwrap_or(old).message.quotable_header()));
         for Successor { row, events, .. } in rows.iter_mut().filter(|it| it.row.id != old.id) {
             transaction.insert_row(row);
             let events = std::mem::take(events);
             let entry = Entry { id: row.id, version: row.version, parent: Some(old.id), events };
-            transaction.record(&entry, Some(&row.message.header));
+            transaction.record(&entry, Some(row.message.quotable_header()));
         }
         transaction.append(bodies);
         transaction.append(outcome.writes.clone());
@@ -151,6 +151,7 @@ impl Progress {
                 envelope,
                 header: old.message.header.clone(),
                 body: old.message.body.clone(),
+                outer_header: old.message.outer_header.clone(),
             };
             let (stage, lane) = (old.stage.clone(), String::new());
             let mut row = Row { id, version, message, stage, lane, wait_key: None, ..*old };
@@ -212,11 +213,21 @@ impl Step {
 
 /// Changes the row as `next` says.
 fn apply(next: Next, row: &mut Row, exits: &Exits, log: &mut Log<'_>) {
-    let Next { step, envelope, header, body, clears_state, removed_keys, mut new_keys } = next;
+    let Next {
+        step,
+        envelope,
+        header,
+        body,
+        outer_header,
+        clears_state,
+        removed_keys,
+        mut new_keys,
+    } = next;
     let message = &mut row.message;
     envelope.into_iter().for_each(|envelope| message.envelope = envelope);
     header.into_iter().for_each(|header| message.header = header);
     body.into_iter().for_each(|body| message.body = body);
+    outer_header.into_iter().for_each(|header| message.outer_header = header);
     if clears_state {
         message.state = State::NULL;
     }

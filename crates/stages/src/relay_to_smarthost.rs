@@ -11,7 +11,7 @@ use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage};
 use pepsi_smtp::client::Protocol;
 use pepsi_store::Store;
 
-use crate::delivery::{Relay, RelayOptions, TlsMode};
+use crate::delivery::{Relay, RelayOptions, TlsMode, hold_decrypted};
 
 /// RFC 8314 §3.3.
 const IMPLICIT_TLS_PORT: u16 = 465;
@@ -24,11 +24,17 @@ options! {
         port: Option<u16>,
         /// How the connection is encrypted. There is no fallback to cleartext.
         tls: TlsMode = "starttls",
+        /// Whether mail that `decrypt` opened may go to recipients outside `DOMAINS`. Otherwise it
+        /// is held for those.
+        allow_decrypted: bool = "no",
         relay: RelayOptions,
     }
 }
 
-pub struct RelayToSmarthost(Relay);
+pub struct RelayToSmarthost {
+    relay: Relay,
+    allow_decrypted: bool,
+}
 
 impl Stage for RelayToSmarthost {
     const NAME: &str = "relay-to-smarthost";
@@ -39,23 +45,28 @@ impl Stage for RelayToSmarthost {
     type Options = Options;
 
     fn new(
-        Options { host, port, tls, relay }: Options,
+        Options { host, port, tls, allow_decrypted, relay }: Options,
         setup: &Setup<'_>,
     ) -> Result<Self, Invalid> {
         let port = port.or((tls == TlsMode::Implicit).then_some(IMPLICIT_TLS_PORT));
         let hosts = host.into_iter().map(|host| host.or_port(port)).collect();
-        Relay::new(Protocol::Smtp, hosts, tls, relay, setup).map(Self)
+        Ok(Self { relay: Relay::new(Protocol::Smtp, hosts, tls, relay, setup)?, allow_decrypted })
     }
 
     async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
-        Ok(self.0.deliver(message, context).await)
+        // A gateway's back end takes our own domains; any other recipient is out on the Internet.
+        let may_receive = |to: &Address| self.allow_decrypted || context.site.is_local(to.domain());
+        if let Some(held) = hold_decrypted(message, context, may_receive) {
+            return Ok(held);
+        }
+        Ok(self.relay.deliver(message, context).await)
     }
 
     fn concurrency(&self) -> Option<usize> {
-        Some(self.0.concurrency)
+        Some(self.relay.concurrency)
     }
 
     async fn knows(&self, address: &Address, store: &Store) -> Result<bool, Defer> {
-        self.0.knows(address, store).await
+        self.relay.knows(address, store).await
     }
 }

@@ -32,6 +32,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0003_mta_sts"),
     migration!("0004_dmarc"),
     migration!("0005_secrets"),
+    migration!("0006_decrypted", per_engine),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of

@@ -47,7 +47,8 @@ impl Draft {
         if transaction.require_tls {
             state.set(key::REQUIRETLS, true);
         }
-        let message = Message { envelope, header, body: body.finish().await?, state };
+        let message =
+            Message { envelope, header, body: body.finish().await?, state, outer_header: None };
 
         let (from, size) = (message.envelope.mail_from().to_owned(), message.size());
         let recipients = message.envelope.recipients.len();

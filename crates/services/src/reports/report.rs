@@ -129,7 +129,10 @@ impl Report {
         let mut envelope = Envelope::new(Some(author.contact.clone()), [to.clone()]);
         // Many published addresses are dead, and their bounces would come every day.
         envelope.recipients[0].notify = Some(vec![Notify::Never]);
-        Ok(Message { envelope, header, body: body.into(), state: self.cover.state.clone() })
+        Ok(Message {
+            state: self.cover.state.clone(),
+            ..Message::generated(envelope, (header, body))
+        })
     }
 
     /// Also gives `header` its `Content-Type`.

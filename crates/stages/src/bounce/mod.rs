@@ -99,13 +99,14 @@ impl Bounce {
         context: &Context<'_>,
     ) -> Result<Next, Defer> {
         let whole = self.whole_message(kind, message, context).await?;
+        let original = message.quotable_header();
         let variables = Variables {
             kind,
             relayed: entries.iter().any(Entry::is_relayed),
             recipients: entries.iter().map(|it| recipient_variables(it, &message.state)).collect(),
             sender: sender.to_string(),
-            subject: message.header.first("Subject").map(|it| it.decoded()).unwrap_or_default(),
-            message_id: message.header.message_id().unwrap_or_default(),
+            subject: original.first("Subject").map(|it| it.decoded()).unwrap_or_default(),
+            message_id: original.message_id().unwrap_or_default(),
             queue_id: context.id.to_string(),
             returned: if whole.is_some() { "full" } else { "headers" },
             hostname: context.site.hostname.to_string(),
@@ -121,7 +122,7 @@ impl Bounce {
             date: context.now,
             hostname: context.site.hostname.clone(),
         };
-        let returned = whole.unwrap_or_else(|| returned::header(&message.header));
+        let returned = whole.unwrap_or_else(|| returned::header(original));
         let (mut header, body) = report::compose(&letter, context.arrived_at, entries, returned);
         // Lets the sender's client show the report beside the message (RFC 3834 §3.1.6).
         let id = variables.message_id;
@@ -130,14 +131,20 @@ impl Bounce {
             header.append("References", &format!("<{id}>"));
         }
         let envelope = Envelope::new(None, [letter.to]);
-        let report = Next::advance().clear_state().envelope(envelope).header(header).body(body);
+        let report = Next::advance()
+            .clear_state()
+            .envelope(envelope)
+            .header(header)
+            .body(body)
+            .outer_header(None);
         // RFC 8689 §5.
         let requires_tls = message.state.is(key::REQUIRETLS);
         Ok(if requires_tls { report.set(key::REQUIRETLS, true) } else { report })
     }
 
     /// Only a failure returns the body, and only if `RET` allows (RFC 3461 §4.3). A report
-    /// may travel less protected than REQUIRETLS demands (RFC 8689 §5).
+    /// may travel less protected than REQUIRETLS demands (RFC 8689 §5), and never returns
+    /// what was decrypted.
     async fn whole_message(
         &self,
         kind: BounceKind,
@@ -145,6 +152,7 @@ impl Bounce {
         context: &Context<'_>,
     ) -> Result<Option<Part>, Defer> {
         let is_wanted = kind == BounceKind::Permanent
+            && !message.is_decrypted()
             && message.envelope.ret != Some(Ret::Hdrs)
             && !message.state.is(key::REQUIRETLS);
         if !is_wanted || message.size() > self.options.max_return_size.0 {

@@ -334,7 +334,9 @@ impl Scope<'_> {
         }
         let envelope = Envelope::new(parse_sender(&mail.mail_from)?, recipients);
         let state = checked(&mail.state)?;
-        Ok((stage.clone(), Message { envelope, header, body: body.into(), state }))
+        // It may quote the plaintext, in its header too.
+        let outer_header = self.message.is_decrypted().then(|| Bytes::from("\r\n").into());
+        Ok((stage.clone(), Message { envelope, header, body: body.into(), state, outer_header }))
     }
 }
 

@@ -5,6 +5,7 @@
 //! sends to `BOUNCE_STAGE`, one for each report.
 
 mod attempt;
+mod decrypted;
 mod fate;
 mod hop;
 mod outgoing;
@@ -16,6 +17,7 @@ pub use outgoing::declares_utf8;
 use std::time::Duration;
 
 pub use attempt::Attempt;
+pub use decrypted::hold_decrypted;
 use fate::Verdict;
 pub use fate::{Fate, LACKS_VERIFIED_TLS};
 pub use hop::Hop;

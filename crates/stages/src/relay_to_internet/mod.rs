@@ -26,7 +26,7 @@ use policy_file::{Level, PolicyFile, Rule};
 use sts::StsCache;
 use tour::Tour;
 
-use crate::delivery::Schedule;
+use crate::delivery::{Schedule, hold_decrypted};
 
 options! {
     pub struct Options {
@@ -50,6 +50,8 @@ options! {
         max_addresses: NonZeroUsize = "8",
         /// The most recipients in one transaction. More go in further ones.
         max_recipients: NonZeroUsize = "100",
+        /// Whether mail that `decrypt` opened may leave as plaintext. Otherwise it is held.
+        allow_decrypted: bool = "no",
         timeouts: Timeouts,
         schedule: Schedule,
     }
@@ -71,6 +73,7 @@ pub struct RelayToInternet {
     ip_versions: Vec<IpVersion>,
     max_addresses: usize,
     concurrency: usize,
+    allow_decrypted: bool,
     schedule: Schedule,
 }
 
@@ -93,12 +96,16 @@ impl Stage for RelayToInternet {
             ip_versions: options.ip_versions,
             max_addresses: options.max_addresses.get(),
             concurrency: options.concurrency.get(),
+            allow_decrypted: options.allow_decrypted,
             schedule: options.schedule.checked()?,
         })
     }
 
     async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
         if let Some(domain) = only_domain(message) {
+            if let Some(held) = hold_decrypted(message, context, |_| self.allow_decrypted) {
+                return Ok(held);
+            }
             return Ok(Tour::new(self, domain, message, context).run().await);
         }
         let groups = message.envelope.split_by(|recipient| recipient.address.domain().clone());

@@ -47,6 +47,9 @@ pub struct Message {
     pub body: Body,
     /// Without `dsn`, which is part of the envelope.
     pub state: State,
+    /// The header as it arrived, if the message has been decrypted here. This marks the content as
+    /// confidential; it is not in the state, which any stage can replace.
+    pub outer_header: Option<Header>,
 }
 
 choice! {
@@ -70,7 +73,7 @@ choice! {
 }
 
 /// Names and PostgreSQL types, in the order of [`Row::values`] and [`Row::read`].
-pub(super) const COLUMNS: [(&str, &str); 22] = [
+pub(super) const COLUMNS: [(&str, &str); 23] = [
     ("id", "bigint"),
     ("version", "bigint"),
     ("stage", "text"),
@@ -93,6 +96,7 @@ pub(super) const COLUMNS: [(&str, &str); 22] = [
     ("rcpt_to", "jsonb"),
     ("state", "jsonb"),
     ("header", "bytea"),
+    ("outer_header", "bytea"),
 ];
 
 pub(super) static COLUMN_NAMES: LazyLock<String> =
@@ -130,7 +134,7 @@ impl Row {
     }
 
     pub(super) fn values(&self) -> Vec<Value> {
-        let Message { envelope, header, body, state } = &self.message;
+        let Message { envelope, header, body, state, outer_header } = &self.message;
         let [body_id, body_size, body_8bit, body_shared] = body.values();
         vec![
             self.id.into(),
@@ -158,6 +162,7 @@ impl Row {
                 None => Value::json(state),
             },
             header.as_bytes().clone().into(),
+            outer_header.as_ref().map(|header| header.as_bytes().clone()).into(),
         ]
     }
 
@@ -186,7 +191,17 @@ impl Row {
 impl Message {
     /// A message that Pepsi itself has written. It has no `origin`.
     pub fn generated(envelope: Envelope, (header, body): (Header, Bytes)) -> Self {
-        Self { envelope, header, body: body.into(), state: State::NULL }
+        Self { envelope, header, body: body.into(), state: State::NULL, outer_header: None }
+    }
+
+    /// Whether header and body hold what arrived encrypted.
+    pub fn is_decrypted(&self) -> bool {
+        self.outer_header.is_some()
+    }
+
+    /// The header that reports, automatic replies and the history may quote.
+    pub fn quotable_header(&self) -> &Header {
+        self.outer_header.as_ref().unwrap_or(&self.header)
     }
 
     /// Header and body, in bytes.
@@ -210,6 +225,8 @@ impl Message {
         let mut state: State = record.take_json()?;
         envelope.set_dsn(state.get(key::DSN).unwrap_or_default());
         state.remove(key::DSN.name);
-        Ok(Self { envelope, header: record.take::<Bytes>()?.into(), body, state })
+        let header = record.take::<Bytes>()?.into();
+        let outer_header = record.take::<Option<Bytes>>()?.map(Header::from);
+        Ok(Self { envelope, header, body, state, outer_header })
     }
 }

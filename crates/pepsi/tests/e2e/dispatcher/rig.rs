@@ -51,6 +51,7 @@ impl Rig {
                 header,
                 body: body.into(),
                 state: State::NULL,
+                outer_header: None,
             };
             let arrival = Arrival {
                 id: self.store.next_id().await?,
