@@ -9,6 +9,7 @@
 debian_packages=(
     dovecot-imapd
     dovecot-lmtpd
+    gpgsm
     ldnsutils # signs the zones of nsd
     libio-socket-ssl-perl # TLS for swaks
     nsd

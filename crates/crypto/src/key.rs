@@ -4,17 +4,19 @@ use jiff::Timestamp;
 use pepsi_mail::Address;
 use pepsi_mail::state::Protocol;
 
-use crate::{Error, openpgp};
+use crate::{Error, openpgp, smime};
 
 /// A public key, with what binds it to its addresses.
 #[derive(Debug, Clone)]
 pub enum Certificate {
     OpenPgp(openpgp::Certificate),
+    Smime(smime::Certificate),
 }
 
 #[derive(Debug, Clone)]
 pub enum SecretKey {
     OpenPgp(openpgp::SecretKey),
+    Smime(smime::SecretKey),
 }
 
 #[derive(Debug, Clone)]
@@ -54,7 +56,10 @@ pepsi_config::choice! {
 
 /// Reads all the keys in a file, whatever its format. There is at least one.
 pub fn import(file: &[u8], passphrase: Option<&str>) -> Result<Vec<Imported>, Error> {
-    openpgp::import(file, passphrase)
+    match smime::import(file, passphrase)? {
+        keys if keys.is_empty() => openpgp::import(file, passphrase),
+        keys => Ok(keys),
+    }
 }
 
 /// Evaluates the same expression for whichever protocol `$key` has.
@@ -62,6 +67,7 @@ macro_rules! either {
     ($key:expr, $inner:ident => $body:expr) => {
         match $key {
             Self::OpenPgp($inner) => $body,
+            Self::Smime($inner) => $body,
         }
     };
 }
@@ -71,7 +77,7 @@ impl Certificate {
     pub fn from_bytes(protocol: Protocol, bytes: &[u8]) -> Result<Self, Error> {
         match protocol {
             Protocol::OpenPgp => openpgp::Certificate::from_bytes(bytes).map(Self::OpenPgp),
-            Protocol::Smime => Err(Error::Malformed("not an OpenPGP key".into())),
+            Protocol::Smime => smime::Certificate::from_bytes(bytes).map(Self::Smime),
         }
     }
 
@@ -87,6 +93,7 @@ impl Certificate {
     pub fn protocol(&self) -> Protocol {
         match self {
             Self::OpenPgp(_) => Protocol::OpenPgp,
+            Self::Smime(_) => Protocol::Smime,
         }
     }
 
@@ -117,7 +124,7 @@ impl Certificate {
     }
 
     pub fn is_revoked(&self) -> bool {
-        either!(self, key => key.is_revoked())
+        matches!(self, Self::OpenPgp(key) if key.is_revoked())
     }
 
     /// Whether the owner's software is known to read authenticated encryption.
@@ -129,6 +136,8 @@ impl Certificate {
     pub fn merge(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::OpenPgp(ours), Self::OpenPgp(other)) => Self::OpenPgp(ours.merge(other)),
+            (Self::Smime(ours), Self::Smime(other)) => Self::Smime(ours.merge(other)),
+            _ => self.clone(),
         }
     }
 
@@ -136,6 +145,7 @@ impl Certificate {
     pub fn minimal(&self, address: &Address) -> Self {
         match self {
             Self::OpenPgp(key) => Self::OpenPgp(key.minimal(address)),
+            Self::Smime(_) => self.clone(),
         }
     }
 }
@@ -150,7 +160,7 @@ impl SecretKey {
     pub fn from_bytes(protocol: Protocol, bytes: &[u8]) -> Result<Self, Error> {
         match protocol {
             Protocol::OpenPgp => openpgp::SecretKey::from_bytes(bytes).map(Self::OpenPgp),
-            Protocol::Smime => Err(Error::Malformed("not an OpenPGP key".into())),
+            Protocol::Smime => smime::SecretKey::from_bytes(bytes).map(Self::Smime),
         }
     }
 
@@ -162,6 +172,7 @@ impl SecretKey {
     pub fn certificate(&self) -> Certificate {
         match self {
             Self::OpenPgp(key) => Certificate::OpenPgp(key.certificate()),
+            Self::Smime(key) => Certificate::Smime(key.certificate()),
         }
     }
 
@@ -169,6 +180,9 @@ impl SecretKey {
     pub fn revoke(&self, now: Timestamp) -> Result<Self, Error> {
         match self {
             Self::OpenPgp(key) => key.revoke(now).map(Self::OpenPgp),
+            Self::Smime(_) => {
+                Err(Error::Failed("only its issuer can revoke an S/MIME certificate".into()))
+            }
         }
     }
 }

@@ -5,6 +5,7 @@
 pub mod autocrypt;
 mod key;
 pub mod openpgp;
+pub mod smime;
 
 use jiff::Timestamp;
 use pepsi_mail::state::Container;

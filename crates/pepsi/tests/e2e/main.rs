@@ -19,6 +19,7 @@ mod reports;
 mod secrets;
 mod signing;
 mod smarthost;
+mod smime;
 mod stages;
 mod state_merge;
 mod trace;

@@ -1,0 +1,154 @@
+//! Reads key files: PEM (RFC 7468), a certificate in DER, PKCS #7 bundles and PKCS #12 (RFC 7292).
+//!
+//! A file may hold several keys, since a person often has one to sign and another to decrypt.
+
+use std::sync::OnceLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use openssl::pkcs12::Pkcs12;
+use openssl::pkey::{PKey, Private};
+use openssl::provider::Provider;
+use openssl::x509::{X509, X509KeyUsage, X509VerifyResult};
+
+use super::ber::Element;
+use super::certificate::addresses;
+use super::cms::{content_info, oid};
+use super::signature::carried_certificates;
+use super::{Certificate, SecretKey, certificate_from, malformed};
+use crate::{Error, Imported};
+
+/// Gives nothing for a file in another format. Authorities count by themselves only in a file that has nothing else.
+pub fn import(file: &[u8], passphrase: Option<&str>) -> Result<Vec<Imported>, Error> {
+    let passphrase = passphrase.unwrap_or_default();
+    if passphrase.contains('\0') {
+        return Err(Error::Passphrase);
+    }
+    let mut found = Found::default();
+    found.read_der(file, passphrase)?;
+    if found.certificates.is_empty() {
+        found.read_pem(&String::from_utf8_lossy(file), passphrase)?;
+    }
+    found.pair()
+}
+
+#[derive(Default)]
+struct Found {
+    certificates: Vec<X509>,
+    keys: Vec<PKey<Private>>,
+}
+
+impl Found {
+    fn read_pem(&mut self, text: &str, passphrase: &str) -> Result<(), Error> {
+        for block in text.split("-----BEGIN ").skip(1) {
+            let mut pieces = block.split("-----");
+            let (label, body) =
+                (pieces.next().unwrap_or_default(), pieces.next().unwrap_or_default());
+            if label.ends_with("PRIVATE KEY") {
+                let pem = format!("-----BEGIN {block}");
+                let key =
+                    PKey::private_key_from_pem_passphrase(pem.as_bytes(), passphrase.as_bytes());
+                self.keys.push(key.map_err(|_| match block.contains("ENCRYPTED") {
+                    true => Error::Passphrase,
+                    false => malformed("the private key is damaged"),
+                })?);
+            } else {
+                let der = BASE64_STANDARD
+                    .decode(body.split_whitespace().collect::<String>())
+                    .unwrap_or_default();
+                match label {
+                    "CERTIFICATE" => self.add([certificate_from(&der)?]),
+                    _ => self.read_der(&der, passphrase)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_der(&mut self, der: &[u8], passphrase: &str) -> Result<(), Error> {
+        if let Ok(certificate) = X509::from_der(der) {
+            self.add([certificate]);
+        } else if let Some((oid::SIGNED_DATA, bundle)) = content_info(der) {
+            self.add(carried_certificates(bundle));
+        } else if let Ok(archive) = Pkcs12::from_der(der) {
+            let parsed = archive.parse2(passphrase).or_else(|_| {
+                load_legacy_ciphers();
+                archive.parse2(passphrase)
+            });
+            let parsed = parsed.map_err(|_| Error::Passphrase)?;
+            self.add(parsed.cert.into_iter().chain(parsed.ca.into_iter().flatten()));
+            self.keys.extend(parsed.pkey);
+            // OpenSSL hands out only the first key.
+            for key in shrouded_keys(der).unwrap_or_default() {
+                self.keys
+                    .extend(PKey::private_key_from_pkcs8_passphrase(&key, passphrase.as_bytes()));
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, certificates: impl IntoIterator<Item = X509>) {
+        for certificate in certificates {
+            if !self.certificates.contains(&certificate) {
+                self.certificates.push(certificate);
+            }
+        }
+    }
+
+    fn pair(self) -> Result<Vec<Imported>, Error> {
+        let all = &self.certificates;
+        let fits = |key: &PKey<Private>, certificate: &X509| {
+            certificate.public_key().is_ok_and(|public| public.public_eq(key))
+        };
+        if !self.keys.iter().all(|key| all.iter().any(|certificate| fits(key, certificate))) {
+            return Err(malformed("the private key's certificate must be in the same file"));
+        }
+        let key_of = |certificate: &X509| self.keys.iter().find(|key| fits(key, certificate));
+        let mut wanted: Vec<_> =
+            all.iter().filter(|one| key_of(one).is_some() || is_personal(one, all)).collect();
+        if wanted.is_empty() {
+            wanted = all.iter().collect();
+        }
+        let imported = wanted.into_iter().map(|leaf| {
+            let certificate = Certificate::new(leaf, all);
+            match key_of(leaf).cloned() {
+                Some(key) => {
+                    Imported::Secret(crate::SecretKey::Smime(SecretKey { key, certificate }))
+                }
+                None => Imported::Public(crate::Certificate::Smime(certificate)),
+            }
+        });
+        Ok(imported.collect())
+    }
+}
+
+fn is_personal(certificate: &X509, all: &[X509]) -> bool {
+    let has_issued =
+        |other: &X509| other != certificate && certificate.issued(other) == X509VerifyResult::OK;
+    !addresses(certificate).is_empty()
+        && !certificate.key_usage().is_some_and(|usage| usage.contains(X509KeyUsage::KEY_CERT_SIGN))
+        && !all.iter().any(has_issued)
+}
+
+/// Windows and older tools protect PKCS #12 with RC2. Messages in such ciphers stay refused.
+fn load_legacy_ciphers() {
+    static LEGACY: OnceLock<Option<Provider>> = OnceLock::new();
+    LEGACY.get_or_init(|| Provider::try_load(None, "legacy", true).ok());
+}
+
+/// Every EncryptedPrivateKeyInfo in the unencrypted safes of an archive (RFC 7292 §4.1, §4.2.2).
+fn shrouded_keys(archive: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let data = |info: Element| match content_info(info.encoded)? {
+        (oid::DATA, content) => Some(content.octets()),
+        _ => None,
+    };
+    let safes = data(Element::first_in(archive)?.member(1)?)?;
+    let mut keys = Vec::new();
+    for safe in Element::first_in(&safes)?.members().filter_map(data) {
+        for bag in Element::first_in(&safe)?.members() {
+            if let Some((oid::SHROUDED_KEY_BAG, key)) = content_info(bag.encoded) {
+                keys.push(key.encoded.to_vec());
+            }
+        }
+    }
+    Some(keys)
+}
