@@ -20,6 +20,7 @@ debian_packages=(
     python3-authres
     python3-dkim
     python3-nacl
+    rspamd
     shellcheck
     swaks
 )

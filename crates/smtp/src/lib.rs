@@ -1,6 +1,7 @@
-//! SMTP and LMTP as state machines: bytes go in, actions come out. No I/O.
+//! SMTP, LMTP and milter as state machines: bytes go in, actions come out. No I/O.
 
 pub mod client;
+pub mod milter;
 mod reply;
 pub mod server;
 

@@ -13,6 +13,7 @@ mod dkim_sign;
 mod dot_forward;
 mod hold;
 mod mailbox;
+mod milter;
 mod relay_to_internet;
 mod relay_to_lmtp;
 mod relay_to_maildir;
@@ -36,6 +37,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<dot_forward::DotForward>(),
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
+    Program::of::<milter::Milter>(),
     Program::of::<relay_to_internet::RelayToInternet>(),
     Program::of::<relay_to_lmtp::RelayToLmtp>(),
     Program::of::<relay_to_maildir::RelayToMaildir>(),

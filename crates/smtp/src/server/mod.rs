@@ -4,7 +4,7 @@
 //! replies. Syntax, command order and stated limits are settled here; who may send what to whom
 //! is the driver's to say.
 
-mod command;
+pub(crate) mod command;
 mod content;
 mod decoder;
 mod replies;

@@ -1,0 +1,239 @@
+//! Shows a message to a milter and applies its changes, for the stage and for ingress alike.
+//!
+//! Bodies are streamed both ways. Changes are gathered until the verdict, so a filter that fails
+//! half-way changes nothing. Nor does one that defers or discards; one that rejects changes only
+//! the header, so that a report goes to the true sender and returns the true message.
+
+use std::time::Duration;
+
+use pepsi_config::{choice, value};
+use pepsi_mail::clean;
+use pepsi_mail::state::{Milter, MilterVerdict};
+use pepsi_net::milter::{self, Connection, Socket};
+use pepsi_smtp::milter::{
+    Change, Command, Facts, LineEndings, MAX_DATA, Response, Step, Verdict, Violation,
+    edit_envelope, edit_header,
+};
+use pepsi_store::{BodyWriter, Message, Store};
+
+/// Bounds on what one filter may do to a header and an envelope.
+const MAX_CHANGES: usize = 4096;
+const MAX_CHANGED_BYTES: usize = 1 << 20;
+
+choice! {
+    /// What becomes of mail when its filter cannot be spoken to.
+    pub enum OnFailure {
+        Tempfail = "tempfail",
+        Accept = "accept",
+        Reject = "reject",
+        Quarantine = "quarantine",
+    }
+}
+
+/// A version of the protocol.
+#[derive(Debug, Clone, Copy)]
+pub struct Version(pub u32);
+
+value!(Version, "2 to 6", |text| {
+    let version = text.parse().ok().filter(|version| (2..=6).contains(version));
+    version.map(Version).ok_or_else(|| format!("{text:?} is not a version from 2 to 6"))
+});
+
+/// A duration that is not zero.
+#[derive(Debug, Clone, Copy)]
+pub struct Patience(pub Duration);
+
+value!(Patience, "duration", |text, context| match Duration::parse(text, context)? {
+    Duration::ZERO => Err("it must be longer than 0".into()),
+    duration => Ok(Patience(duration)),
+});
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Filter(#[from] milter::Error),
+    /// Our own trouble, to which [`OnFailure`] does not apply.
+    #[error(transparent)]
+    Store(#[from] pepsi_store::Error),
+}
+
+/// Goes from `DATA` to the verdict on `message`, whose envelope the filter has been told.
+/// What was changed, and any quarantine, is added to `record`.
+pub async fn examine(
+    filter: &mut Connection,
+    facts: &Facts,
+    message: &mut Message,
+    store: &Store,
+    max_body_size: u64,
+    record: &mut Milter,
+) -> Result<Verdict, Error> {
+    match present(filter, facts, message, store).await? {
+        Verdict::Continue => {}
+        early => return Ok(early),
+    }
+    filter.send(Command::EndOfMessage, facts).await?;
+    let mut wishes = Wishes::default();
+    let verdict = loop {
+        match filter.response().await? {
+            Response::Verdict(verdict) => break verdict,
+            Response::Skip | Response::Progress => break Verdict::Continue,
+            Response::Change(change) => wishes.add(change)?,
+            Response::Body(piece) => wishes.extend_body(&piece, store, max_body_size).await?,
+            Response::Quarantine(reason) => wishes.quarantine = Some(reason),
+        }
+    };
+    match &verdict {
+        Verdict::Continue | Verdict::Accept => {}
+        Verdict::Refuse(reply) if reply.is_permanent() => {
+            wishes.changes.retain(|change| !change.is_of_envelope());
+            wishes.body = None;
+        }
+        Verdict::Refuse(_) | Verdict::Discard => return Ok(verdict),
+    }
+    wishes.grant(message, record).await?;
+    Ok(verdict)
+}
+
+/// Sends the header and the body, until the filter has seen enough.
+async fn present(
+    filter: &mut Connection,
+    facts: &Facts,
+    message: &Message,
+    store: &Store,
+) -> Result<Verdict, Error> {
+    let mut commands = vec![Command::Data];
+    commands.extend(message.header.fields().filter(|it| !it.name().is_empty()).map(Command::Header));
+    commands.push(Command::EndOfHeader);
+    for command in commands {
+        match filter.ask(command, facts).await? {
+            Verdict::Continue => {}
+            verdict => return Ok(verdict),
+        }
+    }
+    let mut body = store.read_body(&message.body);
+    while filter.client().wants(Step::Body)
+        && let Some(chunk) = body.next().await?
+    {
+        for piece in chunk.chunks(MAX_DATA) {
+            match filter.ask(Command::Body(piece), facts).await? {
+                Verdict::Continue => {}
+                verdict => return Ok(verdict),
+            }
+        }
+    }
+    Ok(Verdict::Continue)
+}
+
+/// What a filter has asked for at the end of the message.
+#[derive(Default)]
+struct Wishes {
+    changes: Vec<Change>,
+    changed_bytes: usize,
+    body: Option<(BodyWriter, LineEndings)>,
+    body_size: u64,
+    quarantine: Option<String>,
+}
+
+impl Wishes {
+    fn add(&mut self, change: Change) -> Result<(), Error> {
+        if let Change::AddHeader { field, .. }
+        | Change::InsertHeader { field, .. }
+        | Change::ChangeHeader { field, .. } = &change
+        {
+            self.changed_bytes += field.len();
+        }
+        if self.changes.len() == MAX_CHANGES || self.changed_bytes > MAX_CHANGED_BYTES {
+            return Err(excess(format!("more than {MAX_CHANGES} changes, or 1 MiB of them")));
+        }
+        self.changes.push(change);
+        Ok(())
+    }
+
+    async fn extend_body(&mut self, piece: &[u8], store: &Store, limit: u64) -> Result<(), Error> {
+        let (writer, endings) =
+            self.body.get_or_insert_with(|| (store.write_body(), LineEndings::default()));
+        let piece = endings.convert(piece);
+        self.body_size += piece.len() as u64;
+        if self.body_size > limit {
+            return Err(excess(format!("the new body is larger than {limit} bytes")));
+        }
+        Ok(writer.write(&piece).await?)
+    }
+
+    async fn grant(self, message: &mut Message, record: &mut Milter) -> Result<(), Error> {
+        if self.body.is_some() || !self.changes.iter().all(Change::is_of_envelope) {
+            message.header = edit_header(&message.header, &self.changes);
+        }
+        edit_envelope(&mut message.envelope, &self.changes);
+        record.actions.extend(self.changes.iter().map(Change::label));
+        if let Some((mut writer, endings)) = self.body {
+            writer.write(endings.finish()).await?;
+            message.body = writer.finish().await?;
+            record.actions.push("replbody".into());
+        }
+        if self.quarantine.is_some() {
+            record.actions.push("quarantine".into());
+            record.quarantine_reason = self.quarantine;
+        }
+        Ok(())
+    }
+}
+
+fn excess(what: String) -> Error {
+    Error::Filter(Violation(what).into())
+}
+
+/// The `milter` object before the filter has said anything.
+pub fn new_record(stage: &str) -> Milter {
+    Milter {
+        stage: stage.to_owned(),
+        verdict: MilterVerdict::Continue,
+        version: None,
+        elapsed_ms: 0,
+        actions: Vec::new(),
+        reply_code: None,
+        quarantine_reason: None,
+        rejected_recipients: None,
+        error: None,
+    }
+}
+
+pub fn record_verdict(record: &mut Milter, verdict: &Verdict) {
+    record.verdict = match verdict {
+        Verdict::Continue => MilterVerdict::Continue,
+        Verdict::Accept => MilterVerdict::Accept,
+        Verdict::Discard => MilterVerdict::Discard,
+        Verdict::Refuse(reply) => {
+            let is_own = ![Verdict::REJECTED, Verdict::DEFERRED].contains(reply);
+            record.reply_code = is_own.then(|| reply.to_string());
+            if reply.is_permanent() { MilterVerdict::Reject } else { MilterVerdict::Tempfail }
+        }
+    };
+}
+
+/// Gives the verdict that stands in for the filter's.
+pub fn record_failure(
+    record: &mut Milter,
+    socket: &Socket,
+    error: &milter::Error,
+    on_failure: OnFailure,
+) -> Verdict {
+    let error = clean(format!("milter {socket}: {error}"));
+    tracing::warn!(%on_failure, "{error}");
+    if on_failure == OnFailure::Quarantine {
+        record.quarantine_reason = Some(error.clone());
+    }
+    (record.verdict, record.error) = (MilterVerdict::Failed, Some(error));
+    match on_failure {
+        OnFailure::Tempfail => Verdict::Refuse(Verdict::DEFERRED),
+        OnFailure::Reject => Verdict::Refuse(Verdict::REJECTED),
+        OnFailure::Accept | OnFailure::Quarantine => Verdict::Accept,
+    }
+}
+
+/// One line for the history.
+pub fn summary(record: &Milter) -> String {
+    let verdict = format!("milter: {:?}", record.verdict).to_lowercase();
+    let details = record.error.iter().chain(&record.reply_code).chain(record.actions.iter().take(20));
+    details.fold(verdict, |line, detail| format!("{line}, {detail}"))
+}
