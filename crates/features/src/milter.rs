@@ -102,7 +102,8 @@ async fn present(
     store: &Store,
 ) -> Result<Verdict, Error> {
     let mut commands = vec![Command::Data];
-    commands.extend(message.header.fields().filter(|it| !it.name().is_empty()).map(Command::Header));
+    commands
+        .extend(message.header.fields().filter(|it| !it.name().is_empty()).map(Command::Header));
     commands.push(Command::EndOfHeader);
     for command in commands {
         match filter.ask(command, facts).await? {
@@ -234,6 +235,7 @@ pub fn record_failure(
 /// One line for the history.
 pub fn summary(record: &Milter) -> String {
     let verdict = format!("milter: {:?}", record.verdict).to_lowercase();
-    let details = record.error.iter().chain(&record.reply_code).chain(record.actions.iter().take(20));
+    let details =
+        record.error.iter().chain(&record.reply_code).chain(record.actions.iter().take(20));
     details.fold(verdict, |line, detail| format!("{line}, {detail}"))
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use pepsi_config::StageName;
 use pepsi_mail::Header;
 use pepsi_store::history::{Entry, Event, Kind};
-use pepsi_store::{Message, QueueId, Result, Row, Store, Transaction};
+use pepsi_store::{Hold, Message, QueueId, Result, Row, Status, Store, Transaction};
 
 use crate::dispatcher::Runner;
 use crate::{Diversions, Pipeline, SharedPipeline, interception};
@@ -35,6 +35,24 @@ pub struct Arrival {
     pub event: Event,
     /// Committed with it.
     pub writes: Transaction,
+}
+
+/// What filters have made of an arrival.
+#[derive(Debug, Default)]
+pub struct Ruling {
+    /// For the history.
+    pub note: Option<String>,
+    pub disposition: Disposition,
+}
+
+#[derive(Debug, Default)]
+pub enum Disposition {
+    #[default]
+    Deliver,
+    /// It waits at its first stage, for this reason, until an operator releases it.
+    Hold(String),
+    /// Only its history is kept, with this reason.
+    Discard(String),
 }
 
 /// Proof of a durable commit: the only thing that permits a `250`.
@@ -73,20 +91,31 @@ impl Intake {
     /// Commits a message. After an error it may still have been queued, so the sender must be told
     /// to try again.
     pub async fn accept(&self, arrival: Arrival) -> Result<Accepted> {
-        self.accept_diverted(arrival, &Diversions::new()).await
+        self.admit(arrival, &Diversions::new(), Ruling::default()).await
     }
 
     /// Like [`Intake::accept`], with a row for each stage at which recipients start, all in one
     /// commit. The first has the arrival's id, and is the parent of the others in the history.
-    pub async fn accept_diverted(
+    pub async fn admit(
         &self,
         arrival: Arrival,
         diversions: &Diversions,
+        Ruling { note, disposition }: Ruling,
     ) -> Result<Accepted> {
         let Arrival { id, stage, message, event, writes: mut transaction } = arrival;
         let Message { envelope, header, mut body, state, outer_header } = message;
         let now = self.store.now();
-        let mut event = Some(event.with_envelope(&envelope).at(now));
+        let mut first_events = vec![event.with_envelope(&envelope).at(now)];
+        first_events.extend(note.map(|note| Event::new(Kind::Noted, note).at(now)));
+        if let Disposition::Discard(reason) = &disposition {
+            first_events.push(Event::new(Kind::Discarded, reason).to(envelope.addresses()).at(now));
+            first_events.push(Event::new(Kind::Finished, "").at(now));
+            let entry = Entry { id, version: 1, parent: None, events: first_events };
+            transaction.record(&entry, Some(&header));
+            self.store.abandon_body(&body);
+            return self.store.commit(transaction).await.map(|_| Accepted(id));
+        }
+        let mut first_events = Some(first_events);
         let groups = interception::split(envelope, stage, diversions).into_iter();
         self.store.place_body(&mut body, groups.len() > 1, &mut transaction).await?;
         if self.runner.is_none() {
@@ -97,15 +126,20 @@ impl Intake {
         let copies = repeat_n((header, body, state), groups.len());
         for ((header, body, state), (stage, envelope)) in copies.zip(groups) {
             let step = |kind, text| Event::new(kind, text).with_envelope(&envelope).at(now);
-            let (own_id, events) = match event.take() {
-                Some(event) if diversions.is_empty() => (id, vec![event]),
-                Some(event) => (id, vec![event, step(Kind::Rewritten, "")]),
+            let (own_id, mut events) = match first_events.take() {
+                Some(events) if diversions.is_empty() => (id, events),
+                Some(events) => (id, [events, vec![step(Kind::Rewritten, "")]].concat()),
                 None => (self.store.next_id().await?, vec![step(Kind::Created, "split")]),
             };
             let message =
                 Message { envelope, header, body, state, outer_header: outer_header.clone() };
             let mut row = Row::new(own_id, stage, message, now);
-            let ticket = self.runner.as_ref().and_then(|runner| runner.try_claim(&mut row));
+            if let Disposition::Hold(reason) = &disposition {
+                (row.status, row.hold) = (Status::Paused, Some(Hold::Operator));
+                events.push(Event::new(Kind::Held, reason).at(now));
+            }
+            let runner = self.runner.as_ref().filter(|_| !row.is_held());
+            let ticket = runner.and_then(|runner| runner.try_claim(&mut row));
             transaction.insert_row(&row);
             let parent = (own_id != id).then_some(id);
             let entry = Entry { id: own_id, version: row.version, parent, events };

@@ -21,7 +21,7 @@ mod transition;
 pub use compute::{compute, compute_if_large};
 pub use dispatcher::{Dispatcher, Isolation, run_isolated};
 pub use graph::{ConfiguredStage, Pipeline, SharedPipeline, Unprepared};
-pub use intake::{Accepted, Arrival, Intake};
+pub use intake::{Accepted, Arrival, Disposition, Intake, Ruling};
 pub use interception::{Diversion, Diversions, Interception};
 pub use outcome::{Next, Outcome};
 pub use pepsi_store::history::{Event, Kind};

@@ -111,7 +111,11 @@ impl Stage for Milter {
 
 /// The conversation.
 impl Milter {
-    async fn consult(&self, hearing: &mut Hearing, context: &Context<'_>) -> Result<Verdict, Error> {
+    async fn consult(
+        &self,
+        hearing: &mut Hearing,
+        context: &Context<'_>,
+    ) -> Result<Verdict, Error> {
         let options = &self.options;
         let settings = Settings {
             version: options.protocol.0,
@@ -199,7 +203,8 @@ impl Milter {
             _ => outcome = outcome.and(pass_on(message.clone(), record)),
         }
 
-        let notifies = self.options.notify_senders == NotifySenders::All || is_vouched_for(original);
+        let notifies =
+            self.options.notify_senders == NotifySenders::All || is_vouched_for(original);
         let (rejections, deferrals): (Vec<_>, Vec<_>) =
             refusals.into_iter().partition(|(_, _, reply, ..)| reply.is_permanent());
         if !notifies && !rejections.is_empty() {

@@ -13,6 +13,7 @@ mod http;
 mod ingress;
 mod internet;
 mod lifecycle;
+mod milter;
 mod postfix;
 mod queue;
 mod reports;

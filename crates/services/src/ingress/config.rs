@@ -15,6 +15,7 @@ use pepsi_net::tls::server::ServerTls;
 use pepsi_pipeline::Site;
 use pepsi_smtp::server::Settings;
 
+use super::milters;
 use super::screen;
 use super::sender::SenderOptions;
 use super::socket::{Endpoint, FileMode};
@@ -70,6 +71,7 @@ options! {
         /// Mail is deferred while the file system of DATA_DIR has less space than this.
         pub disk_reserve: Size = "256MiB",
         pub screening: screen::Options,
+        pub filtering: milters::Options,
     }
 }
 
@@ -101,6 +103,8 @@ options! {
         pub mynetworks: Vec<IpNet>,
         /// Load balancers that begin each connection with a PROXY header, which names the client.
         pub proxy_from: Vec<IpNet>,
+        /// The mail filters of this listener. Without it, those of [pepsi-ingress].
+        pub milters: Option<milters::Sockets>,
         /// The permissions of a UNIX socket.
         pub socket_mode: FileMode = "0666",
     }

@@ -8,12 +8,13 @@ use pepsi_mail::state::{AuthMethod, Origin, OriginListener, OriginTls};
 use pepsi_mail::{Envelope, Header, Recipient, Status};
 use pepsi_pipeline::{Accepted, Diversions, Event, Kind};
 use pepsi_smtp::Reply;
-use pepsi_smtp::server::{Request, Session, Tls, Transaction};
+use pepsi_smtp::server::{Hello, Request, Session, Tls, Transaction};
 use tracing::{debug, info};
 
 use super::config::{Listener, Mode};
 use super::draft::Draft;
 use super::link::{Interruption, Link};
+use super::milters::Milters;
 use super::screen::{Attempt, Screen};
 use super::seats::Seat;
 use super::sender::{Checked, Checks};
@@ -38,6 +39,7 @@ struct Conversation {
     /// Temporary refusals since the last accepted message.
     deferrals: usize,
     screen: Screen,
+    milters: Option<Box<Milters>>,
     /// The recipients of the open transaction that a stage has taken for itself.
     diversions: Diversions,
 }
@@ -65,6 +67,7 @@ pub fn begin(
     let conversation = Box::new(Conversation {
         session: Session::new(listener.smtp.clone(), tls),
         link: Link::new(stream, limits.timeouts, shared.stop.clone()),
+        milters: Milters::of(&listener, || shared.intake.pipeline().dns.clone()),
         listener,
         shared: shared.clone(),
         client,
@@ -87,11 +90,15 @@ impl Conversation {
         }
         let last_words = self.session.take_output();
         self.link.close(&last_words).await;
+        if let Some(milters) = self.milters.take() {
+            Box::pin(milters.quit()).await;
+        }
     }
 
     /// The seat is free again before the client hears the last reply, so it can come straight back.
     async fn converse(&mut self, seat: Result<Seat, Reply>) -> Result<(), Interruption> {
         match &seat {
+            Ok(_) if self.milters.is_some() => Box::pin(self.greet_if_filters_agree()).await,
             Ok(_) => self.session.greet(),
             Err(reply) => {
                 info!(client = self.client_name(), %reply, "turned away");
@@ -114,6 +121,9 @@ impl Conversation {
                     self.secure().await?;
                 }
                 Request::Close => return Ok(()),
+                Request::Hello(hello) if self.milters.is_some() => {
+                    Box::pin(self.hello_if_filters_agree(hello)).await;
+                }
                 Request::Hello(hello) => {
                     self.forget_message();
                     self.session.accept_hello(hello);
@@ -171,7 +181,8 @@ impl Conversation {
         self.screen.begin_message();
         self.diversions.clear();
         let size = transaction.declared_size.unwrap_or(0);
-        match policy::check_capacity(&self.listener, self.shared.intake.store(), size) {
+        let checked = policy::check_capacity(&self.listener, self.shared.intake.store(), size);
+        match self.filter_sender(&transaction, checked).await {
             Ok(()) => {
                 self.checks = self.begin_checks(&transaction.envelope);
                 self.session.accept_mail(transaction);
@@ -191,6 +202,10 @@ impl Conversation {
                 self.screen.around(attempt, &self.listener, &self.shared, check).await
             }
             None => check.await,
+        };
+        let checked = match &mut self.milters {
+            Some(milters) => milters.recipient(&recipient, checked).await,
+            None => checked,
         };
         match checked {
             Ok(diversion) => {
@@ -245,9 +260,10 @@ impl Conversation {
             }
             None => Checked::default(),
         };
-        let (client, site, intake) = (self.client_name(), &self.listener.site, &self.shared.intake);
-        let committed = draft.commit(transaction, origin, checked, &client, site, intake);
-        policy::in_time(&self.listener, committed).await?.map_err(policy::trouble)
+        let (client, listener, intake) = (self.client_name(), &self.listener, &self.shared.intake);
+        let stamped = draft.stamp(transaction, origin, checked, &listener.site, intake);
+        let stamped = policy::in_time(listener, stamped).await?.map_err(policy::trouble)?;
+        stamped.commit(self.milters.as_deref_mut(), &client, listener, intake).await
     }
 
     /// Takes the draft, so that an error drops it.
@@ -266,7 +282,11 @@ impl Conversation {
     }
 
     async fn refuse(&mut self, envelope: &Envelope, reply: &Reply) {
-        self.session.refuse(reply);
+        match reply.code {
+            // RFC 5321 §3.8.
+            421 => self.session.close(reply),
+            _ => self.session.refuse(reply),
+        }
         self.record(envelope, reply).await;
     }
 
@@ -286,6 +306,45 @@ impl Conversation {
         if !intake.store().is_congested() {
             let event = Event::new(Kind::Refused, format!("{reply} (client {client})"));
             intake.record_refusal(event.with_envelope(envelope), header.as_ref()).await;
+        }
+    }
+}
+
+/// The steps before the recipients at which filters have a say.
+impl Conversation {
+    async fn greet_if_filters_agree(&mut self) {
+        let origin = self.origin(&Transaction::default());
+        if let Some(milters) = &mut self.milters
+            && let Err(reply) = milters.connect(origin).await
+        {
+            self.session.close(&reply);
+            return self.record(&Envelope::default(), &reply).await;
+        }
+        self.session.greet();
+    }
+
+    async fn hello_if_filters_agree(&mut self, hello: Hello) {
+        self.forget_message();
+        let origin =
+            Origin { helo: Some(hello.name.clone()), ..self.origin(&Transaction::default()) };
+        if let Some(milters) = &mut self.milters
+            && let Err(reply) = milters.hello(origin).await
+        {
+            return self.refuse(&Envelope::default(), &reply).await;
+        }
+        self.session.accept_hello(hello);
+    }
+
+    async fn filter_sender(
+        &mut self,
+        transaction: &Transaction,
+        checked: Result<(), Reply>,
+    ) -> Result<(), Reply> {
+        checked?;
+        let origin = self.milters.is_some().then(|| self.origin(transaction));
+        match self.milters.as_mut().zip(origin) {
+            Some((milters, origin)) => milters.mail(origin, &transaction.envelope).await,
+            None => Ok(()),
         }
     }
 }

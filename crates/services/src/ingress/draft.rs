@@ -3,11 +3,14 @@
 use pepsi_config::StageName;
 use pepsi_mail::state::{Auth, Origin, key};
 use pepsi_mail::{Envelope, Header, State};
-use pepsi_pipeline::{Accepted, Arrival, Diversions, Event, Intake, Kind, Message, Site};
+use pepsi_pipeline::{Accepted, Arrival, Diversions, Event, Intake, Kind, Message, Ruling, Site};
+use pepsi_smtp::Reply;
 use pepsi_smtp::server::Transaction;
-use pepsi_store::{BodyWriter, Result};
+use pepsi_store::{BodyWriter, QueueId, Result};
 use tracing::info;
 
+use super::config::Listener;
+use super::milters::Milters;
 use super::policy;
 use super::received::Received;
 use super::sender::{self, Checked};
@@ -19,17 +22,23 @@ pub struct Draft {
     pub diversions: Diversions,
 }
 
+/// A complete message, with its trace fields and its first state.
+pub struct Stamped {
+    id: QueueId,
+    message: Message,
+    writes: pepsi_store::Transaction,
+    diversions: Diversions,
+}
+
 impl Draft {
-    /// Stamps the message and queues it at `init`. `client` is how the log and history name its source.
-    pub async fn commit(
+    pub async fn stamp(
         self,
         transaction: &Transaction,
         origin: Origin,
         Checked { auth, writes }: Checked,
-        client: &str,
         site: &Site,
         intake: &Intake,
-    ) -> Result<Accepted> {
+    ) -> Result<Stamped> {
         let Self { mut header, body, diversions } = self;
         let envelope = transaction.envelope.clone();
         let store = intake.store();
@@ -49,13 +58,34 @@ impl Draft {
         }
         let message =
             Message { envelope, header, body: body.finish().await?, state, outer_header: None };
+        Ok(Stamped { id, message, writes, diversions })
+    }
+}
 
+impl Stamped {
+    /// Queues it at `init`, if the filters agree. `client` is how the log and history name its source.
+    pub async fn commit(
+        self,
+        milters: Option<&mut Milters>,
+        client: &str,
+        listener: &Listener,
+        intake: &Intake,
+    ) -> Result<Accepted, Reply> {
+        let Self { id, mut message, writes, diversions } = self;
+        let ruling = match milters {
+            Some(milters) => {
+                let ruling = Box::pin(milters.message(id, &mut message, intake.store())).await;
+                ruling.inspect_err(|_| intake.store().abandon_body(&message.body))?
+            }
+            None => Ruling::default(),
+        };
         let (from, size) = (message.envelope.mail_from().to_owned(), message.size());
         let recipients = message.envelope.recipients.len();
         let message_id = message.header.message_id().unwrap_or_default();
         let event = Event::new(Kind::Accepted, format!("{size} bytes from {client}"));
         let arrival = Arrival { id, stage: StageName::init(), message, event, writes };
-        let accepted = intake.accept_diverted(arrival, &diversions).await?;
+        let admitted = policy::in_time(listener, intake.admit(arrival, &diversions, ruling));
+        let accepted = admitted.await?.map_err(policy::trouble)?;
         info!(%id, client, from, recipients, size, message_id, "accepted");
         Ok(accepted)
     }

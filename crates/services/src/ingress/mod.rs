@@ -8,6 +8,7 @@ mod config;
 mod conversation;
 mod draft;
 mod link;
+mod milters;
 mod policy;
 mod proxy;
 mod received;

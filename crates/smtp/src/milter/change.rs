@@ -17,12 +17,26 @@ const MAX_LINE: usize = 998;
 /// Each `field` is whole, with its line ending.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Change {
-    AddHeader { name: String, field: Vec<u8> },
+    AddHeader {
+        name: String,
+        field: Vec<u8>,
+    },
     /// Below `index` fields.
-    InsertHeader { name: String, index: usize, field: Vec<u8> },
+    InsertHeader {
+        name: String,
+        index: usize,
+        field: Vec<u8>,
+    },
     /// Of the fields with this name, the one after `index` others. If there is none, it is added.
-    ChangeHeader { name: String, index: usize, field: Vec<u8> },
-    DeleteHeader { name: String, index: usize },
+    ChangeHeader {
+        name: String,
+        index: usize,
+        field: Vec<u8>,
+    },
+    DeleteHeader {
+        name: String,
+        index: usize,
+    },
     AddRecipient(Recipient),
     DeleteRecipient(Address),
     /// The sender and its parameters, in an envelope without recipients.
