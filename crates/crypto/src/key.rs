@@ -169,6 +169,11 @@ impl SecretKey {
         either!(self, key => key.to_bytes())
     }
 
+    /// Armour or PEM, with no protection at all.
+    pub fn to_text(&self) -> String {
+        either!(self, key => key.to_text())
+    }
+
     pub fn certificate(&self) -> Certificate {
         match self {
             Self::OpenPgp(key) => Certificate::OpenPgp(key.certificate()),

@@ -8,6 +8,7 @@ pub mod alias;
 pub mod day;
 pub mod dmarc_result;
 pub mod greylist;
+pub mod keys;
 pub mod milter;
 pub mod mta_sts;
 pub mod report_job;

@@ -33,6 +33,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0004_dmarc"),
     migration!("0005_secrets"),
     migration!("0006_decrypted", per_engine),
+    migration!("0007_keys"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -43,6 +44,7 @@ pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     ("greylist", "slot"),
     ("mta_sts_policy", "domain"),
     ("once", "name"),
+    ("peer_key", "address, trust, fingerprint"),
     ("srs_sender", "token"),
     ("report_job", "kind, day, domain"),
     ("tls_session", "day, domain, digest"),

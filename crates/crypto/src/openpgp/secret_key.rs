@@ -81,6 +81,11 @@ impl SecretKey {
         self.secret.as_tsk().to_vec().expect("a parsed key can be written")
     }
 
+    pub fn to_text(&self) -> String {
+        let armour = self.secret.as_tsk().armored().to_vec().expect("a parsed key can be written");
+        String::from_utf8_lossy(&armour).into_owned()
+    }
+
     pub fn certificate(&self) -> Certificate {
         self.certificate.clone()
     }

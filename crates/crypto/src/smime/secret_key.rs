@@ -32,6 +32,11 @@ impl SecretKey {
     pub fn to_bytes(&self) -> Vec<u8> {
         [self.key.private_key_to_pkcs8().unwrap_or_default(), self.certificate.to_bytes()].concat()
     }
+
+    pub fn to_text(&self) -> String {
+        let key = self.key.private_key_to_pem_pkcs8().unwrap_or_default();
+        String::from_utf8_lossy(&key).into_owned() + &self.certificate.to_text()
+    }
 }
 
 impl fmt::Debug for SecretKey {

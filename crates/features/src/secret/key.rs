@@ -1,5 +1,6 @@
 //! One generation of a secret, and what is derived from it with HMAC-SHA256 (RFC 2104).
 
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::{constant_time, hmac};
 use data_encoding::{BASE32_DNSSEC, HEXLOWER};
 
@@ -37,11 +38,40 @@ impl Key {
         let (expected, given) = (self.token(parts), token.to_ascii_lowercase());
         constant_time::verify_slices_are_equal(expected.as_bytes(), given.as_bytes()).is_ok()
     }
+
+    /// A random nonce, then `data` under AES-256-GCM, with `binding` as the associated data.
+    pub fn seal(&self, binding: &str, mut data: Vec<u8>) -> Option<Vec<u8>> {
+        let nonce = self.cipher()?.seal_in_place_append_tag(Aad::from(binding), &mut data).ok()?;
+        Some([&nonce.as_ref()[..], &data].concat())
+    }
+
+    pub fn unseal(&self, binding: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, data) = sealed.split_first_chunk::<NONCE_LEN>()?;
+        let (nonce, mut data) = (Nonce::from(nonce), data.to_vec());
+        let length = self.cipher()?.open_in_place(nonce, Aad::from(binding), &mut data).ok()?.len();
+        data.truncate(length);
+        Some(data)
+    }
+
+    fn cipher(&self) -> Option<RandomizedNonceKey> {
+        RandomizedNonceKey::new(&AES_256_GCM, hmac::sign(&self.hmac, b"seal").as_ref()).ok()
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_is_sealed_opens_only_with_its_key_and_its_binding() {
+        let key = Key::new(b"one");
+        let sealed = key.seal("ann", b"private".to_vec()).expect("random numbers");
+        assert_eq!(key.unseal("ann", &sealed), Some(b"private".to_vec()));
+        assert_eq!(key.unseal("bob", &sealed), None);
+        assert_eq!(key.unseal("ann", &sealed[..5]), None);
+        assert_eq!(Key::new(b"two").unseal("ann", &sealed), None);
+        assert_ne!(key.seal("ann", b"private".to_vec()), Some(sealed));
+    }
 
     #[test]
     fn a_token_ignores_case_and_nothing_else() {

@@ -25,6 +25,13 @@ pub struct Secret {
     keys: RwLock<Arc<[Key]>>,
 }
 
+/// Encrypted data.
+pub struct Sealed {
+    pub bytes: Vec<u8>,
+    /// The fingerprint of the generation that opens it.
+    pub by: String,
+}
+
 /// What the database knows of one generation.
 #[derive(Debug, Clone)]
 pub struct Generation {
@@ -49,6 +56,10 @@ pub enum Error {
     File { path: PathBuf, cause: std::io::Error },
     #[error("the secret {0} has no generation {1} that a newer one has replaced")]
     NotReplaced(String, u32),
+    #[error("the secret {0}.{1} still wraps private keys")]
+    InUse(String, u32),
+    #[error("the system gave no random numbers")]
+    NoRandomness,
     #[error(transparent)]
     Store(#[from] pepsi_store::Error),
 }
@@ -85,6 +96,29 @@ impl Secret {
     pub async fn verify(&self, store: &Store, parts: &[&str], token: &str) -> Result<bool, Error> {
         let is_made_by = |keys: &[Key]| keys.iter().any(|key| key.verify(parts, token));
         Ok(is_made_by(&self.keys(store).await?) || is_made_by(&self.load(store).await?))
+    }
+
+    /// Encrypts `data` under the newest generation, so that it opens only with the same `binding`.
+    pub async fn seal(&self, store: &Store, binding: &str, data: Vec<u8>) -> Result<Sealed, Error> {
+        let key = &self.load(store).await?[0];
+        let bytes = key.seal(binding, data).ok_or(Error::NoRandomness)?;
+        Ok(Sealed { bytes, by: key.fingerprint.clone() })
+    }
+
+    /// Nothing if the data or the binding has changed, or the generation `by` is retired.
+    pub async fn unseal(
+        &self,
+        store: &Store,
+        by: &str,
+        binding: &str,
+        bytes: &[u8],
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let find = |keys: Arc<[Key]>| keys.iter().find(|key| key.fingerprint == by).cloned();
+        let key = match find(self.loaded()) {
+            None => find(self.load(store).await?),
+            known => known,
+        };
+        Ok(key.and_then(|key| key.unseal(binding, bytes)))
     }
 
     /// Never empty.
@@ -160,11 +194,17 @@ pub async fn rotate(store: &Store, name: &str) -> Result<Generation, Error> {
     added.check(store).map(|()| added)
 }
 
-/// Stops accepting what a generation made. The newest stays, so no number is ever used twice.
+/// Stops accepting what a generation made. The newest stays, so no number is ever used twice, and
+/// so does one that wraps a private key.
 pub async fn retire(store: &Store, name: &str, number: u32) -> Result<(), Error> {
     let delete = "DELETE FROM secret WHERE name = $1 AND generation = $2
-                  AND generation < (SELECT MAX(generation) FROM secret WHERE name = $1)";
+                  AND generation < (SELECT MAX(generation) FROM secret WHERE name = $1)
+                  AND fingerprint NOT IN (SELECT wrapped_by FROM identity)";
+    let is_replaced = |all: &[Generation]| all.iter().rev().skip(1).any(|it| it.number == number);
     match store.execute(sql!(delete, name, number).guarded()).await {
+        Err(pepsi_store::Error::Guard) if is_replaced(&generations_of(store, name).await?) => {
+            Err(Error::InUse(name.into(), number))
+        }
         Err(pepsi_store::Error::Guard) => Err(Error::NotReplaced(name.into(), number)),
         result => Ok(result.map(drop)?),
     }

@@ -2,6 +2,7 @@
 
 mod config;
 mod dkim;
+mod keys;
 mod local;
 mod queue;
 mod reference;
@@ -45,10 +46,13 @@ pub enum Command {
     /// Make keys for DKIM and ARC, and print their DNS records
     #[command(subcommand)]
     Dkim(dkim::Command),
+    /// Manage the OpenPGP and S/MIME keys of users and correspondents
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// See and change the messages in the queue
     #[command(subcommand)]
     Queue(queue::Command),
-    /// List and rotate the keys behind SRS addresses
+    /// List and rotate the secrets behind SRS addresses and stored private keys
     #[command(subcommand)]
     Secret(secret::Command),
     /// Show what happened to a message
@@ -77,6 +81,7 @@ impl Command {
             Self::Tlsrpt { command: Some(command) } => command.run(path).await,
             Self::Config(command) => command.run(path),
             Self::Dkim(command) => command.run(path),
+            Self::Keys(command) => command.run(path).await,
             Self::Queue(command) => command.run(path).await,
             Self::Secret(command) => command.run(path).await,
             Self::Trace(arguments) => arguments.run(path).await,

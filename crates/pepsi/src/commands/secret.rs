@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
+use pepsi_features::keys::{Keyring, wrapping};
 use pepsi_features::secret::{self, Generation};
 use pepsi_store::Store;
 use serde_json::json;
@@ -20,8 +21,14 @@ pub enum Command {
     },
     /// Add a generation to make new things with; the older ones still verify
     Rotate { name: String },
-    /// Stop accepting what an older generation made
-    Retire { name: String, generation: u32 },
+    /// Stop accepting what an older generation made; private keys move to the newest
+    Retire {
+        name: String,
+        generation: u32,
+        /// If its file is lost for good: delete the private keys that it wraps
+        #[arg(long)]
+        discard_keys: bool,
+    },
 }
 
 impl Command {
@@ -33,13 +40,37 @@ impl Command {
                 let file = secret::rotate(&store, &name).await?.path(&store);
                 say!("Made {}. Copy it to any other node, then reload each.", file.display())?;
             }
-            Self::Retire { name, generation } => {
+            Self::Retire { name, generation, discard_keys } => {
+                if name == wrapping::SECRET {
+                    release_keys(&store, generation, discard_keys).await?;
+                }
                 secret::retire(&store, &name, generation).await?;
                 say!("Retired {name}.{generation}. Reload each node, then delete that file.")?;
             }
         }
         Ok(())
     }
+}
+
+async fn release_keys(store: &Store, generation: u32, discard: bool) -> Result<()> {
+    match Keyring::new().rewrap(store, generation).await {
+        Ok(count) => say!("Private keys moved to the newest generation: {count}.")?,
+        Err(_) if discard && is_lost(store, generation).await? => {
+            say!("Private keys deleted: {}.", wrapping::discard(store, generation).await?)?;
+        }
+        Err(error) => {
+            return Err(error).context(
+                "cannot unwrap its private keys; if its file is lost, --discard-keys deletes them",
+            );
+        }
+    }
+    Ok(())
+}
+
+async fn is_lost(store: &Store, number: u32) -> Result<bool> {
+    let mut generations = secret::list(store).await?;
+    generations.retain(|it| it.name == wrapping::SECRET && it.number == number);
+    Ok(generations.iter().any(|it| matches!(it.check(store), Err(secret::Error::Unusable { .. }))))
 }
 
 async fn list(store: &Store, as_json: bool) -> Result<()> {

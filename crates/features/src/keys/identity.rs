@@ -1,0 +1,149 @@
+//! Key pairs that the server holds for its users.
+//!
+//! An active identity signs and is published. Retired and revoked ones still decrypt.
+
+use bytes::Bytes;
+use pepsi_crypto::{Certificate, SecretKey};
+use pepsi_mail::Address;
+use pepsi_store::{Record, Statement, Store, Transaction, sql};
+use serde::{Deserialize, Serialize};
+
+use super::{Keyring, Result, mailbox, purposes, take_word, word};
+
+#[derive(Clone)]
+pub struct Identity {
+    pub id: i64,
+    /// As the key names it, which may differ from the address asked for by a `+detail`.
+    pub address: Address,
+    pub certificate: Certificate,
+    pub status: Status,
+    pub(super) wrapped: Bytes,
+    pub(super) wrapped_by: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Active,
+    Retired,
+    Revoked,
+}
+
+pub(super) const SELECT: &str =
+    "SELECT id, address, protocol, certificate, status, wrapped, wrapped_by FROM identity";
+
+impl Keyring {
+    /// The newest first, with the retired and the revoked.
+    pub async fn identities(&self, store: &Store, address: &Address) -> Result<Vec<Identity>> {
+        let select = format!("{SELECT} WHERE mailbox = $1 ORDER BY id DESC");
+        self.select_identities(store, sql!(select, mailbox(address))).await
+    }
+
+    /// Makes `key` active, and retires the identities that it can stand in for. A key that can do
+    /// nothing any more is kept only to decrypt. With `only_if_none`, a guard fails if the address
+    /// has an active identity of that protocol.
+    pub async fn add_identity(
+        &self,
+        store: &Store,
+        transaction: &mut Transaction,
+        address: &Address,
+        key: &SecretKey,
+        only_if_none: bool,
+    ) -> Result<()> {
+        let identities = self.identities(store, address).await?;
+        let mut certificate = key.certificate();
+        let (protocol, fingerprint) = (certificate.protocol(), certificate.fingerprint());
+        let stored = identities.iter().find(|it| it.certificate.fingerprint() == fingerprint);
+        if let Some(stored) = stored {
+            certificate = stored.certificate.merge(&certificate);
+        }
+        let abilities = purposes(store, &certificate, address);
+        let was_revoked = stored.is_some_and(|stored| stored.status == Status::Revoked);
+        let status = match was_revoked || certificate.is_revoked() {
+            true => Status::Revoked,
+            false if abilities.is_empty() => Status::Retired,
+            false => Status::Active,
+        };
+        let sealed = self.wrap(store, address, key).await?;
+
+        // Of two transactions that race, both pick the same id, and so the second fails its guard.
+        let insert = "INSERT INTO identity
+            SELECT (SELECT COALESCE(MAX(id), 0) + 1 FROM identity), $1, $2, $3, $4, $5, $6, $7, $8
+            WHERE EXISTS (SELECT 1 FROM secret WHERE fingerprint = $8)
+            AND NOT EXISTS (SELECT 1 FROM identity WHERE mailbox = $1 AND protocol = $3
+                            AND status = 'active' AND $9 = 1)
+            ON CONFLICT DO NOTHING";
+        let update = "UPDATE identity SET address = $2, certificate = $6, wrapped = $7,
+                wrapped_by = $8, status = CASE status WHEN 'revoked' THEN status ELSE $5 END
+            WHERE mailbox = $1 AND protocol = $3 AND fingerprint = $4 AND $9 = 0
+            AND EXISTS (SELECT 1 FROM secret WHERE fingerprint = $8)";
+        let write = sql!(
+            if stored.is_some() { update } else { insert },
+            mailbox(address),
+            address.as_str(),
+            word(protocol),
+            &fingerprint,
+            word(status),
+            certificate.to_bytes(),
+            sealed.bytes,
+            sealed.by,
+            only_if_none,
+        );
+        transaction.push(write.guarded());
+
+        // S/MIME users often have one certificate to sign with and another to decrypt with.
+        let is_replaced = |old: &&Identity| {
+            let old_abilities = || purposes(store, &old.certificate, &old.address);
+            old.certificate.protocol() == protocol
+                && old.certificate.fingerprint() != fingerprint
+                && old_abilities().iter().all(|purpose| abilities.contains(purpose))
+        };
+        if status == Status::Active {
+            identities.iter().filter(is_replaced).for_each(|old| old.retire(transaction));
+        }
+        Ok(())
+    }
+
+    /// An OpenPGP key also gets a revocation signature. For S/MIME only its issuer can tell others.
+    pub async fn revoke(
+        &self,
+        store: &Store,
+        transaction: &mut Transaction,
+        identity: &Identity,
+    ) -> Result<()> {
+        let certificate = match self.secret_key(store, identity).await? {
+            key @ SecretKey::OpenPgp(_) => key.revoke(store.now())?.certificate(),
+            key => key.certificate(),
+        };
+        let update = "UPDATE identity SET status = 'revoked' WHERE fingerprint = $1";
+        transaction.push(sql!(update, certificate.fingerprint()));
+        self.update_copies(store, transaction, &certificate).await
+    }
+
+    pub(super) async fn select_identities(
+        &self,
+        store: &Store,
+        select: Statement,
+    ) -> Result<Vec<Identity>> {
+        let read = |mut record: Record| {
+            Ok(Identity {
+                id: record.take()?,
+                address: record.take_parsed()?,
+                certificate: self.take_certificate(&mut record)?,
+                status: take_word(&mut record)?,
+                wrapped: record.take()?,
+                wrapped_by: record.take()?,
+            })
+        };
+        store.query(select).await?.into_iter().map(read).collect()
+    }
+}
+
+impl Identity {
+    /// It stops signing and being published, and still decrypts.
+    pub fn retire(&self, transaction: &mut Transaction) {
+        let update = "UPDATE identity SET status = 'retired'
+                      WHERE mailbox = $1 AND fingerprint = $2 AND status = 'active'";
+        transaction.push(sql!(update, mailbox(&self.address), self.certificate.fingerprint()));
+    }
+}

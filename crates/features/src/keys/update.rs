@@ -1,0 +1,99 @@
+//! News about a key, such as a revocation or a new subkey, reaches every stored copy of it.
+//!
+//! Such news is signed by the key itself, so it counts whichever source brings it.
+
+use bytes::Bytes;
+use pepsi_crypto::Certificate;
+use pepsi_mail::Address;
+use pepsi_store::{Record, Store, Transaction, sql};
+
+use super::{Keyring, Protocol, Result, take_word};
+
+/// A larger key loses its photographs, its other addresses and others' signatures.
+const LARGE: usize = 16 << 10;
+const TOO_LARGE: usize = 32 << 10;
+
+/// One stored form of a key.
+struct Copy {
+    table: String,
+    certificate: Certificate,
+    bytes: Bytes,
+}
+
+impl Keyring {
+    /// Merges `news` into each stored copy of that key.
+    pub async fn update_copies(
+        &self,
+        store: &Store,
+        transaction: &mut Transaction,
+        news: &Certificate,
+    ) -> Result<()> {
+        for Copy { table, certificate, bytes } in self.copies(store, news).await? {
+            let Some(merged) = merged(&certificate, news) else { continue };
+            let (new_bytes, is_revoked) = (merged.to_bytes(), merged.is_revoked());
+            if new_bytes == bytes || (table == "identity" && news.protocol() == Protocol::Smime) {
+                continue;
+            }
+            // A copy that has changed meanwhile is left alone, unless it lacks this revocation.
+            let change = match (table.as_str(), is_revoked) {
+                (_, false) => "WHERE fingerprint = $1 AND certificate = $2",
+                ("identity", true) => {
+                    ", status = 'revoked' WHERE fingerprint = $1
+                    AND (certificate = $2 OR status <> 'revoked')"
+                }
+                ("client_key", true) => {
+                    ", revoked = 1 WHERE fingerprint = $1
+                    AND (certificate = $2 OR revoked = 0)"
+                }
+                (_, true) => {
+                    ", revoked = 1, expires_at = NULL WHERE fingerprint = $1
+                    AND (certificate = $2 OR revoked = 0)"
+                }
+            };
+            let update = format!("UPDATE {table} SET certificate = $3 {change}");
+            transaction.push(sql!(update, news.fingerprint(), bytes, new_bytes));
+        }
+        Ok(())
+    }
+
+    /// `certificate` with whatever else is known of it, so that an old copy revives nothing.
+    pub(super) async fn completed(
+        &self,
+        store: &Store,
+        certificate: Certificate,
+    ) -> Result<Certificate> {
+        let copies = self.copies(store, &certificate).await?;
+        let complete = |so_far, copy: Copy| merged(&so_far, &copy.certificate).unwrap_or(so_far);
+        Ok(copies.into_iter().fold(certificate, complete))
+    }
+
+    async fn copies(&self, store: &Store, of: &Certificate) -> Result<Vec<Copy>> {
+        let select = |table| {
+            format!("SELECT '{table}', protocol, certificate FROM {table} WHERE fingerprint = $1")
+        };
+        let select = ["identity", "client_key", "peer_key"].map(select).join(" UNION ");
+        let read = |mut record: Record| {
+            let (table, protocol) = (record.take()?, take_word(&mut record)?);
+            let bytes: Bytes = record.take()?;
+            Ok(Copy { table, certificate: self.parse(protocol, bytes.clone())?, bytes })
+        };
+        store.query(sql!(select, of.fingerprint())).await?.into_iter().map(read).collect()
+    }
+}
+
+/// The key, cut down if need be, unless it is too large even so.
+pub(super) fn within_bounds(certificate: Certificate, address: &Address) -> Option<Certificate> {
+    if certificate.to_bytes().len() <= LARGE {
+        return Some(certificate);
+    }
+    Some(certificate.minimal(address)).filter(|minimal| minimal.to_bytes().len() <= TOO_LARGE)
+}
+
+/// Nothing if the result would be too large; but a flood of signatures cannot keep a revocation out.
+fn merged(old: &Certificate, news: &Certificate) -> Option<Certificate> {
+    let merged = old.merge(news);
+    if merged.to_bytes().len() <= TOO_LARGE {
+        return Some(merged);
+    }
+    (news.is_revoked() && !old.is_revoked()).then(|| news.clone())
+}
