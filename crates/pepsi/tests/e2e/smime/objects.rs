@@ -46,7 +46,9 @@ fn signatures_pass_between_us_and_openssl() -> TestResult {
         assert_eq!(verdict(ENTITY, &theirs, ADA)?.result, Ok(()));
         assert_eq!(verdict(b"other", &theirs, ADA)?.result, Err(SignatureFault::Bad));
 
-        let mut opaque = ada.sign(ENTITY, &format!("-outform DER -nodetach -stream {options}"))?;
+        // Streaming gives indefinite lengths, but openssl cannot combine it with `-keyopt`.
+        let options = if options.is_empty() { "-stream" } else { options };
+        let mut opaque = ada.sign(ENTITY, &format!("-outform DER -nodetach {options}"))?;
         let open = |signed: &[u8]| {
             anyhow::Ok(smime::verify_attached(
                 signed,
