@@ -9,6 +9,8 @@
 debian_packages=(
     dovecot-imapd
     dovecot-lmtpd
+    gpg
+    gpg-agent
     gpgsm
     ldnsutils # signs the zones of nsd
     libio-socket-ssl-perl # TLS for swaks

@@ -14,6 +14,7 @@ mod ingress;
 mod internet;
 mod lifecycle;
 mod milter;
+mod openpgp;
 mod postfix;
 mod queue;
 mod reports;
