@@ -4,6 +4,7 @@
 
 pub mod autocrypt;
 mod key;
+pub mod open;
 pub mod openpgp;
 pub mod smime;
 

@@ -110,7 +110,8 @@ fn mailbox_field(field: &str, name: Option<&str>, address: &Address) -> Vec<u8> 
     encoded_field(field, &mailbox)
 }
 
-fn text_field(field: &str, text: &str) -> Vec<u8> {
+/// A whole field of free text, with encoded words where it is not ASCII (RFC 2047).
+pub fn text_field(field: &str, text: &str) -> Vec<u8> {
     encoded_field(field, &headers::text::Text::new(phrase(text)))
 }
 

@@ -17,7 +17,7 @@ use sequoia_openpgp::parse::Parse;
 use sequoia_openpgp::policy::{Policy, StandardPolicy};
 
 pub use certificate::Certificate;
-pub use read::{decrypt, is_encrypted_to, verify_attached, verify_detached};
+pub use read::{decrypt, is_encrypted_to, is_only_signed, verify_attached, verify_detached};
 pub use secret_key::SecretKey;
 pub use write::{encrypt, sign};
 

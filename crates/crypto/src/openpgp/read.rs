@@ -32,6 +32,17 @@ const MAX_PACKETS: usize = 2000;
 const MAX_SIGNATURES: usize = 16;
 const MAX_DECRYPTION_ATTEMPTS: usize = 128;
 
+/// Whether a message starts as one does that is not encrypted (RFC 9580 §10.3).
+pub fn is_only_signed(message: &[u8]) -> bool {
+    let Ok(PacketParserResult::Some(first)) = PacketParser::from_bytes(message) else {
+        return false;
+    };
+    matches!(
+        first.packet.tag(),
+        Tag::OnePassSig | Tag::Signature | Tag::CompressedData | Tag::Literal
+    )
+}
+
 /// Whether `ciphertext` names a key of `certificate`. A hidden recipient is not named.
 pub fn is_encrypted_to(ciphertext: &[u8], certificate: &Certificate) -> bool {
     let mut next = PacketParser::from_bytes(ciphertext);

@@ -5,8 +5,10 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use mail_parser::decoders::base64::base64_decode;
 use mail_parser::parsers::MessageStream;
 use mail_parser::{ContentType, HeaderValue};
+use quoted_printable::ParseMode;
 
 use super::{Error, MAX_DEPTH, MAX_PARTS};
 use crate::{Header, clean};
@@ -47,6 +49,21 @@ impl Part {
         // Real mail also says `7bits`, `8-bit` and `8 bit`.
         let is_identity = name.starts_with(['7', '8']) || name == "binary";
         (!is_identity).then(|| name.to_owned())
+    }
+
+    /// Undoes the transfer encoding of this part's `body`, or of its start, if that is possible.
+    pub fn decode(&self, body: &[u8]) -> Option<Vec<u8>> {
+        match self.encoding().as_deref() {
+            None => Some(body.to_vec()),
+            Some("base64") => {
+                // RFC 2045 §6.8: other characters are ignored.
+                let mut digits = body.to_vec();
+                digits.retain(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte));
+                base64_decode(&digits)
+            }
+            Some("quoted-printable") => quoted_printable::decode(body, ParseMode::Robust).ok(),
+            Some(_) => None,
+        }
     }
 }
 

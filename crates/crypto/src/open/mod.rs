@@ -1,0 +1,100 @@
+//! Opens a message layer by layer, from the outside in, and judges its signatures.
+//!
+//! Only a layer around the whole content counts. Ciphertext among other parts stays closed, since
+//! a client could be made to send its plaintext elsewhere, and a signed part vouches for nothing.
+//! A message is opened entirely or not at all. Its depth and each layer's size are bounded.
+
+mod entity;
+mod protocols;
+mod verdict;
+mod walk;
+mod wrapping;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use pepsi_mail::state::{CryptoIn, Protocol, SignatureStatus, Trust};
+use pepsi_mail::{Address, Header};
+
+use self::entity::Entity;
+pub use self::verdict::Author;
+use self::walk::Walk;
+use self::wrapping::Wrapping;
+pub use self::wrapping::may_be_protected;
+use crate::{Certificate, SecretKey, autocrypt};
+
+/// What one recipient's copy is opened with.
+#[derive(Debug, Clone)]
+pub struct Opening {
+    pub keys: Vec<SecretKey>,
+    /// Those of the recipient's own client. What is encrypted to one of them stays closed.
+    pub client_keys: Vec<Certificate>,
+    /// None if `From` does not name exactly one mailbox.
+    pub author: Option<Author>,
+    pub anchors: Vec<Certificate>,
+    pub max_layers: usize,
+    pub max_size: usize,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone)]
+pub struct Opened {
+    /// All but `decrypted_with` and `route`, which are the caller's to know.
+    pub report: CryptoIn,
+    /// The message without its ciphertext and opaque signatures, if that makes a difference.
+    pub unwrapped: Option<(Header, Bytes)>,
+    /// The key that opened the outermost ciphertext, if `unwrapped` holds what it hid.
+    pub opened_by: Option<Certificate>,
+    /// The S/MIME certificates that made a sound signature for the author.
+    pub learnt: Vec<Certificate>,
+}
+
+/// Whether the content as a whole is ciphertext.
+pub fn is_encrypted(header: &Header, body: &Bytes) -> bool {
+    let entity = Entity::new(header.clone(), body.clone());
+    matches!(Wrapping::of(&entity), Some(Wrapping::Encrypted(..)))
+}
+
+/// The mailbox that signatures must speak for.
+pub fn author_of(header: &Header) -> Option<Address> {
+    let [field] = Vec::from_iter(header.all("From")).try_into().ok()?;
+    let [address] = field.addresses().try_into().ok()?;
+    Some(address)
+}
+
+pub fn open(header: &Header, body: &Bytes, opening: &Opening) -> Opened {
+    let message = Entity::new(header.clone(), body.clone());
+    let opened = Walk::new(opening, &message).run();
+    if opened.report.signature.status != SignatureStatus::Unverifiable {
+        return opened;
+    }
+    // The key may be inside what has just been decrypted.
+    let readable = opened.unwrapped.clone().map(|(header, body)| Entity::new(header, body));
+    let carried = |author| with_carried_keys(author, readable.as_ref().unwrap_or(&message));
+    match opening.author.as_ref().and_then(carried) {
+        None => opened,
+        author => Walk::new(&Opening { author, ..opening.clone() }, &message).run(),
+    }
+}
+
+/// The author with the OpenPGP keys that the message brings along, if any may be used.
+fn with_carried_keys(author: &Author, message: &Entity) -> Option<Author> {
+    if author.is_ours(Protocol::OpenPgp) {
+        return None;
+    }
+    let announced = autocrypt::announced(message.header(), &author.address);
+    let announced = announced.map(|it| (it.certificate, Trust::Autocrypt));
+    let attached = message.attached_keys().into_iter().map(|key| (key, Trust::Attached));
+    let carried = Vec::from_iter(announced.into_iter().chain(attached));
+    if carried.is_empty() {
+        return None;
+    }
+    let mut author = author.clone();
+    for (key, trust) in carried {
+        match author.keys.iter_mut().find(|(known, _)| known.fingerprint() == key.fingerprint()) {
+            // A copy with a new subkey must not hide a revocation that we know of.
+            Some((known, _)) => *known = known.merge(&key),
+            None => author.keys.push((key, trust)),
+        }
+    }
+    Some(author)
+}

@@ -1,0 +1,204 @@
+//! One pass through the layers of a message.
+//!
+//! Ciphertext and opaque signatures are taken off. A signature that leaves its content readable
+//! stays on, for the recipient's client to check too, unless something inside it had to come off.
+
+use pepsi_mail::Header;
+use pepsi_mail::state::{
+    Container, CryptoIn, Decryption, Layer, LayerKind, Protocol, Signature, SignatureStatus,
+};
+
+use super::entity::Entity;
+use super::wrapping::{Format, Wrapping};
+use super::{Opened, Opening, verdict};
+use crate::{Certificate, DecryptFault, Decrypted, Verified};
+
+pub struct Walk<'a> {
+    opening: &'a Opening,
+    message: &'a Entity,
+    report: CryptoIn,
+    /// Of each signature layer so far, on either side of the last ciphertext.
+    on_ciphertext: Vec<Signature>,
+    on_plaintext: Vec<Signature>,
+    /// What the last layer that came off held.
+    content: Option<Entity>,
+    /// The headers that were found inside ciphertext.
+    hidden: Vec<Header>,
+    opened_by: Option<Certificate>,
+    learnt: Vec<Certificate>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(opening: &'a Opening, message: &'a Entity) -> Self {
+        let outer_gossip = message.header().first("Autocrypt-Gossip").is_some();
+        Self {
+            opening,
+            message,
+            report: CryptoIn { outer_gossip, ..CryptoIn::default() },
+            on_ciphertext: Vec::new(),
+            on_plaintext: Vec::new(),
+            content: None,
+            hidden: Vec::new(),
+            opened_by: None,
+            learnt: Vec::new(),
+        }
+    }
+
+    pub fn run(mut self) -> Opened {
+        let mut entity = self.message.clone();
+        while let Some(wrapping) = Wrapping::of(&entity) {
+            if self.report.layers.len() >= self.opening.max_layers {
+                self.stop_too_deep(&wrapping);
+                break;
+            }
+            let Some(inner) = self.enter(wrapping) else { break };
+            if self.opened_by.is_some() {
+                self.hidden.push(inner.header().clone());
+            }
+            entity = inner;
+        }
+        self.conclude()
+    }
+
+    /// Records a layer, and gives what it holds if the walk can go on.
+    fn enter(&mut self, wrapping: Wrapping) -> Option<Entity> {
+        match wrapping {
+            Wrapping::Encrypted(format, ciphertext) => {
+                let inner = self.enter_ciphertext(&format, &ciphertext)?;
+                Some(self.content.insert(inner).clone())
+            }
+            Wrapping::Opaque(format, signed) => {
+                let inner = self.enter_attached(&format, &signed)?;
+                Some(self.content.insert(inner).clone())
+            }
+            Wrapping::Cleartext(format, signed) => self.enter_attached(&format, &signed),
+            Wrapping::Detached { format, content, signature } => {
+                let verified =
+                    self.opening.verify_detached(format.protocol(), &content, &signature);
+                self.add_signatures(&format, &verified);
+                Some(Entity::parse(content))
+            }
+        }
+    }
+
+    fn enter_ciphertext(&mut self, format: &Format, ciphertext: &[u8]) -> Option<Entity> {
+        self.report.encrypted = true;
+        self.report.layers.iter_mut().for_each(|layer| {
+            layer.covers_ciphertext = layer.kind == LayerKind::Signed;
+        });
+        self.on_ciphertext.append(&mut self.on_plaintext);
+
+        if let Some(key) = self.opening.client_key_for(format.protocol(), ciphertext) {
+            self.add_layer(LayerKind::Encrypted, format, "for-client", None);
+            self.report.decryption = Decryption::ForClient;
+            self.report.client_fingerprint = Some(key.fingerprint());
+            return None;
+        }
+        match self.opening.decrypt(format.protocol(), ciphertext) {
+            Ok((Decrypted { plaintext, container, signatures, .. }, key)) => {
+                self.add_layer(LayerKind::Encrypted, format, "good", Some(container));
+                self.report.decryption = Decryption::Decrypted;
+                self.opened_by.get_or_insert(key);
+                if !signatures.is_empty() {
+                    self.add_signatures(format, &signatures);
+                }
+                Some(format.entity(plaintext))
+            }
+            Err(fault) => {
+                let verdict = if fault == DecryptFault::NoKey { "no-key" } else { "bad" };
+                self.add_layer(LayerKind::Encrypted, format, verdict, None);
+                self.fail(failure_name(fault));
+                None
+            }
+        }
+    }
+
+    fn enter_attached(&mut self, format: &Format, signed: &[u8]) -> Option<Entity> {
+        match self.opening.verify_attached(format.protocol(), signed) {
+            Ok((content, verified)) => {
+                self.add_signatures(format, &verified);
+                Some(format.entity(content))
+            }
+            Err(fault) => {
+                let failure =
+                    if fault == DecryptFault::TooLarge { "too-large" } else { "malformed" };
+                self.add_signed_layer(format, verdict::invalid(failure));
+                None
+            }
+        }
+    }
+
+    /// What lies deeper is unknown, so nothing that was found on the way can be relied on.
+    fn stop_too_deep(&mut self, next: &Wrapping) {
+        self.report.encrypted |= matches!(next, Wrapping::Encrypted(..));
+        match self.report.encrypted {
+            true => self.fail("too-deep"),
+            false => self.on_plaintext.push(verdict::invalid("too-deep")),
+        }
+    }
+
+    fn fail(&mut self, failure: &str) {
+        self.report.decryption = Decryption::Failed;
+        self.report.failure = Some(failure.into());
+        self.on_ciphertext.append(&mut self.on_plaintext);
+        (self.content, self.opened_by) = (None, None);
+    }
+
+    fn add_signatures(&mut self, format: &Format, verified: &[Verified]) {
+        let verdicts = verified.iter().map(|it| verdict::judge(it, self.opening));
+        let worst = verdict::worst(verdicts).unwrap_or_else(|| verdict::invalid("malformed"));
+        if format.protocol() == Protocol::Smime && worst.status != SignatureStatus::Invalid {
+            let sound = verified.iter().filter(|it| it.result.is_ok());
+            self.learnt.extend(sound.filter_map(|it| it.certificate.clone()));
+        }
+        self.add_signed_layer(format, worst);
+    }
+
+    fn add_signed_layer(&mut self, format: &Format, signature: Signature) {
+        let verdict = match signature.status {
+            SignatureStatus::Valid | SignatureStatus::ValidUntrusted => "good",
+            SignatureStatus::Unverifiable => "no-key",
+            SignatureStatus::Invalid | SignatureStatus::None => "bad",
+        };
+        self.add_layer(LayerKind::Signed, format, verdict, None);
+        self.on_plaintext.push(signature);
+    }
+
+    fn add_layer(
+        &mut self,
+        kind: LayerKind,
+        format: &Format,
+        verdict: &str,
+        container: Option<Container>,
+    ) {
+        self.report.layers.push(Layer {
+            kind,
+            protocol: format.protocol(),
+            encoding: format.name().into(),
+            verdict: verdict.into(),
+            container,
+            covers_ciphertext: false,
+        });
+    }
+
+    fn conclude(self) -> Opened {
+        let Self { mut report, message, content, hidden, opened_by, learnt, .. } = self;
+        report.decrypted = report.decryption == Decryption::Decrypted;
+        report.for_client = report.decryption == Decryption::ForClient;
+        report.protocol = report.layers.first().map(|layer| layer.protocol);
+        report.signature = verdict::overall(&self.on_ciphertext, &self.on_plaintext);
+        // What is meant for the client reaches it as it came.
+        let content = content.filter(|_| !report.for_client || opened_by.is_some());
+        let unwrapped = content.map(|content| content.into_message(message.header(), &hidden));
+        Opened { report, unwrapped, opened_by, learnt }
+    }
+}
+
+fn failure_name(fault: DecryptFault) -> &'static str {
+    match fault {
+        DecryptFault::NoKey => "no-decryption-key",
+        DecryptFault::Failed => "decryption-failed",
+        DecryptFault::TooLarge => "too-large",
+        DecryptFault::Malformed => "malformed",
+    }
+}
