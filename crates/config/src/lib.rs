@@ -7,11 +7,15 @@
 pub mod file;
 mod ini;
 mod options;
+mod per_address;
+mod per_language;
 mod problem;
 pub mod text;
 mod value;
 
 pub use ini::{ConfigFile, Section};
 pub use options::{Field, Invalid, OptionDoc, Options, Reader, StageReference};
+pub use per_address::PerAddress;
+pub use per_language::{Language, PerLanguage};
 pub use problem::{Problem, Problems, did_you_mean};
 pub use value::{Size, StageName, Value, ValueContext, choose};

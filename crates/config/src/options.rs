@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::Path;
 
+use crate::per_language::language_of;
 use crate::{Problem, Problems, Section, StageName, Value, ValueContext, did_you_mean};
 
 /// Declares a struct of options.
@@ -74,6 +75,18 @@ pub struct OptionDoc {
     pub default: Option<&'static str>,
     pub required: bool,
     pub help: &'static str,
+    pub per_address: bool,
+    /// There is also `NAME.LANGUAGE`.
+    pub per_language: bool,
+    /// Says what is wrong with a value that does not come from the file.
+    pub check: fn(&str) -> Result<(), String>,
+}
+
+impl OptionDoc {
+    /// `option` is in upper case.
+    pub fn is_named(&self, option: &str) -> bool {
+        option == self.name || (self.per_language && language_of(option, &self.name).is_some())
+    }
 }
 
 /// An option that reads well but cannot be used; [`Section::locate`] finds its line.
@@ -100,7 +113,16 @@ impl<T: Value> Field for T {
     fn docs(field: &str, default: Option<&'static str>, help: &'static str) -> Vec<OptionDoc> {
         let required = default.is_none() && T::absent().is_none();
         let name = field.to_uppercase();
-        vec![OptionDoc { name, kind: T::kind(), default, required, help: help.trim() }]
+        vec![OptionDoc {
+            name,
+            kind: T::kind(),
+            default,
+            required,
+            help: help.trim(),
+            per_address: false,
+            per_language: false,
+            check: |text| T::parse(text, &mut ValueContext::confined()).map(drop),
+        }]
     }
 
     fn read(reader: &mut Reader<'_>, field: &str, default: Option<&str>) -> Option<Self> {
@@ -117,7 +139,7 @@ pub struct StageReference {
 
 /// Reads one section, and remembers what was asked for and what was wrong.
 pub struct Reader<'a> {
-    section: &'a Section,
+    pub(crate) section: &'a Section,
     known: Vec<String>,
     stages: Vec<StageReference>,
     problems: Problems,

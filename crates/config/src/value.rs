@@ -33,12 +33,25 @@ pub trait Value: Sized {
 pub struct ValueContext<'a> {
     folder: &'a Path,
     pub(crate) stages: Vec<StageName>,
+    is_confined: bool,
 }
 
 impl<'a> ValueContext<'a> {
     /// For values in a file in `folder`.
     pub fn new(folder: &'a Path) -> Self {
-        Self { folder, stages: Vec::new() }
+        Self { folder, stages: Vec::new(), is_confined: false }
+    }
+
+    /// For a value that a user may have chosen.
+    pub(crate) fn confined() -> Self {
+        Self { is_confined: true, ..Self::new(Path::new("")) }
+    }
+
+    fn allow_naming(&self, what: &str) -> Result<(), String> {
+        match self.is_confined {
+            true => Err(format!("only the configuration file can name {what}")),
+            false => Ok(()),
+        }
     }
 }
 
@@ -131,6 +144,7 @@ value!(bool, "yes, no", |text| match text.to_ascii_lowercase().as_str() {
 
 // A relative path starts at the file that names it, whatever the working directory.
 value!(PathBuf, "path", |text, context| {
+    context.allow_naming("a file")?;
     std::path::absolute(context.folder.join(String::parse(text, context)?))
         .map_err(|error| format!("{text:?} is not a usable path: {error}"))
 });
@@ -193,6 +207,7 @@ impl StageName {
 }
 
 value!(StageName, "stage", |text, context| {
+    context.allow_naming("a stage")?;
     if text.is_empty() || !text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
         return Err(format!("{text:?} is not a stage name: use letters, digits, -, _ and ."));
     }

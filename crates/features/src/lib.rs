@@ -5,13 +5,16 @@
 //! outcome.
 
 pub mod alias;
+pub mod auto_reply;
 pub mod day;
 pub mod dmarc_result;
 pub mod greylist;
 pub mod keys;
 pub mod milter;
 pub mod mta_sts;
+pub mod once;
 pub mod report_job;
 pub mod secret;
+pub mod settings;
 pub mod srs;
 pub mod tls_session;

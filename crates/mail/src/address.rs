@@ -81,6 +81,11 @@ impl Address {
         format!("{}@{}", self.local_part().to_lowercase(), self.domain)
     }
 
+    /// Like [`Address::canonical`], but also without a `+detail`: the same for all of one user's mail.
+    pub fn mailbox(&self) -> String {
+        format!("{}@{}", self.user(), self.domain)
+    }
+
     pub fn is_postmaster(&self) -> bool {
         self.local_part().eq_ignore_ascii_case("postmaster")
     }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use pepsi_config::{ConfigFile, OptionDoc, Problems};
+use pepsi_features::settings::Catalogue;
 use pepsi_pipeline::{DispatchOptions, Pipeline, Site};
 use pepsi_privilege::Policy;
 use pepsi_services::{ingress, reports, web};
@@ -35,6 +36,11 @@ impl Configuration {
         // The pipeline has reported any fault in `[pepsi]`.
         let site = file.section(Site::SECTION).read::<Site>().ok();
         let web = site.as_ref().and_then(|site| problems.absorb(web::Config::read(&file, site)));
+        if let Some(Err(invalid)) =
+            site.as_ref().map(|site| Catalogue::of(pepsi_stages::PROGRAMS).check(site))
+        {
+            problems.push(file.section(Site::SECTION).locate(invalid));
+        }
         let ingress = site.and_then(|site| problems.absorb(ingress::Config::read(&file, &site)));
         let reports = problems.absorb(reports::Config::read(&file));
         let whole = || {

@@ -36,6 +36,10 @@ options! {
         /// Whether a URL that a stranger's mail or DNS chose may lead to an address that is not
         /// public, such as one on your own network.
         pub allow_private_targets: bool = "no",
+        /// The per-address settings that users may change themselves. A final `*` stands for any ending.
+        pub user_settings: Vec<String> = "vacation.*",
+        /// How many automatic replies, of all kinds together, one address is sent in an hour.
+        pub auto_reply_limit: NonZeroUsize = "20",
         /// For tests: a file that holds a number of seconds to add to the time of day.
         clock_file: Option<PathBuf>,
     }

@@ -11,6 +11,7 @@ mod delivery;
 mod discard;
 mod dkim_sign;
 mod dot_forward;
+mod edit_settings;
 mod hold;
 mod mailbox;
 mod milter;
@@ -21,6 +22,7 @@ mod relay_to_smarthost;
 mod route;
 mod split;
 mod srs;
+mod vacation;
 
 pub use aliases::check_alias_files;
 pub use mailbox::run_job;
@@ -35,6 +37,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<discard::Discard>(),
     Program::of::<dkim_sign::DkimSign>(),
     Program::of::<dot_forward::DotForward>(),
+    Program::of::<edit_settings::EditSettings>(),
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
     Program::of::<milter::Milter>(),
@@ -44,4 +47,5 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<relay_to_smarthost::RelayToSmarthost>(),
     Program::of::<route::Route>(),
     Program::of::<srs::Srs>(),
+    Program::of::<vacation::Vacation>(),
 ];

@@ -34,12 +34,14 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0005_secrets"),
     migration!("0006_decrypted", per_engine),
     migration!("0007_keys"),
+    migration!("0008_settings"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
 /// its primary key.
 pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     // One to a line.
+    ("auto_reply", "address"),
     ("dmarc_result", "day, domain, digest"),
     ("greylist", "slot"),
     ("mta_sts_policy", "domain"),

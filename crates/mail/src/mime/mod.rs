@@ -4,12 +4,15 @@
 //! Nesting and the number of parts are bounded, so the cost is linear in the size of the message.
 
 mod ascii_header;
+mod html;
 mod part;
 mod seven_bit;
+mod text;
 
 pub use ascii_header::{has_utf8, to_ascii};
 pub use part::Part;
 pub use seven_bit::{HeaderBytes, to_7bit};
+pub use text::{readable_text, typed_text};
 
 const MAX_DEPTH: usize = 50;
 const MAX_PARTS: usize = 10_000;

@@ -34,6 +34,9 @@ pub struct Origin {
     /// For a submission: its `From` is one mailbox that is bound to the account.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_bound: Option<bool>,
+    /// A relay that the listener names has vouched for the sender.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trusted_relay: Option<bool>,
     pub authserv_id: String,
     /// The body of our `Authentication-Results` field after the authserv-id.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -38,7 +38,8 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
     let names = match path {
         "origin" => {
             "remote_ip helo esmtp smtputf8 body_8bit declared_size tls listener reverse_dns iprev \
-             auth_method auth_mechanism auth_identity auth_authzid from_bound authserv_id ar_results"
+             auth_method auth_mechanism auth_identity auth_authzid from_bound trusted_relay \
+             authserv_id ar_results"
         }
         "origin.tls" => "version cipher sni",
         "origin.listener" => "local_addr mode",

@@ -9,6 +9,7 @@ mod reference;
 mod secret;
 mod serve;
 mod services;
+mod settings;
 mod tlsrpt;
 mod trace;
 
@@ -55,6 +56,9 @@ pub enum Command {
     /// List and rotate the secrets behind SRS addresses and stored private keys
     #[command(subcommand)]
     Secret(secret::Command),
+    /// See and change the settings of addresses and domains
+    #[command(subcommand)]
+    Settings(settings::Command),
     /// Show what happened to a message
     Trace(trace::Arguments),
     /// Run one row for the dispatcher that started this process
@@ -84,6 +88,7 @@ impl Command {
             Self::Keys(command) => command.run(path).await,
             Self::Queue(command) => command.run(path).await,
             Self::Secret(command) => command.run(path).await,
+            Self::Settings(command) => command.run(path).await,
             Self::Trace(arguments) => arguments.run(path).await,
             Self::RunIsolated { id } => serve::run_isolated(path, id).await,
         }

@@ -41,14 +41,17 @@ fn table(options: &[OptionDoc]) -> String {
     if options.is_empty() {
         return String::new();
     }
-    let row = |OptionDoc { name, kind, default, required, help }: &OptionDoc| {
+    let row = |option: &OptionDoc| {
+        let OptionDoc { name, kind, default, required, help, .. } = option;
+        let language = if option.per_language { "[.LANGUAGE]" } else { "" };
+        let scope = if option.per_address { " [Per address](settings.md)." } else { "" };
         let default = match (default, required) {
             (Some(default), _) => format!("`{default}`"),
             (None, true) => "required".into(),
             (None, false) => String::new(),
         };
-        let cells =
-            [&format!("`{name}`"), kind, &default, *help].map(|cell| cell.replace('|', "\\|"));
+        let cells = [&format!("`{name}{language}`"), kind, &default, &format!("{help}{scope}")]
+            .map(|cell| cell.replace('|', "\\|"));
         format!("| {} |\n", cells.join(" | "))
     };
     let rows: String = options.iter().map(row).collect();

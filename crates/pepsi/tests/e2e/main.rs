@@ -19,6 +19,7 @@ mod postfix;
 mod queue;
 mod reports;
 mod secrets;
+mod settings;
 mod signing;
 mod smarthost;
 mod smime;

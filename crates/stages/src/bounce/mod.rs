@@ -63,7 +63,7 @@ impl Stage for Bounce {
         let bounce = message.state.get(key::BOUNCE).unwrap_or_else(|| {
             state::Bounce::permanent(Status::REFUSED_BY_POLICY, "refused by local policy")
         });
-        let Some(sender) = real_sender(message) else {
+        let Some(sender) = message.original_sender() else {
             return Ok(self.leave_unanswered(&bounce, message, context));
         };
         let (entries, unwanted): (Vec<_>, Vec<_>) =
@@ -196,13 +196,6 @@ fn load(path: &Path) -> Result<Template, String> {
         return Err(format!("{} is not UTF-8; save it as UTF-8", path.display()));
     }
     Template::new(source).map_err(|error| format!("{}: {error}", path.display()))
-}
-
-/// The sender before any SRS rewriting, which saves the report a trip out and back in.
-fn real_sender(message: &Message) -> Option<Address> {
-    let sender = message.envelope.sender.clone()?;
-    let original = message.state.get(key::SRS).and_then(|srs| srs.original.parse().ok());
-    Some(original.unwrap_or(sender))
 }
 
 /// What a next server refuses is often spam, and a report to its forged sender is backscatter.

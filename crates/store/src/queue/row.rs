@@ -204,6 +204,13 @@ impl Message {
         self.outer_header.as_ref().unwrap_or(&self.header)
     }
 
+    /// The sender before any SRS rewriting, which saves an answer a trip out and back in.
+    pub fn original_sender(&self) -> Option<Address> {
+        let sender = self.envelope.sender.clone()?;
+        let original = self.state.get(key::SRS).and_then(|srs| srs.original.parse().ok());
+        Some(original.unwrap_or(sender))
+    }
+
     /// Header and body, in bytes.
     pub fn size(&self) -> u64 {
         self.header.as_bytes().len() as u64 + self.body.size()
