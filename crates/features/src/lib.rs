@@ -4,6 +4,7 @@
 //! functions that write add to a [`pepsi_store::Transaction`], so that a stage can put them in its
 //! outcome.
 
+pub mod account;
 pub mod alias;
 pub mod auto_reply;
 pub mod day;

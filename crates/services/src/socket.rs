@@ -1,5 +1,6 @@
 //! Listening sockets, TCP and UNIX, behind one type.
 
+use std::any::Any;
 use std::fs::{self, Permissions};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
@@ -9,7 +10,7 @@ use std::{fmt, io};
 use pepsi_config::value;
 use socket2::{Domain, SockAddr, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -40,9 +41,15 @@ value!(FileMode, "octal mode", |text| {
 /// A connection, in the clear or under TLS.
 pub type Stream = Box<dyn Duplex>;
 
-pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+pub trait Duplex: Any + AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}
+impl<T: Any + AsyncRead + AsyncWrite + Unpin + Send + Sync> Duplex for T {}
+
+/// Who is at the other end of a connection from [`Socket::accept`], if it is a UNIX socket.
+pub fn peer_uid(stream: &Stream) -> Option<u32> {
+    let stream: &dyn Any = &**stream;
+    Some(stream.downcast_ref::<UnixStream>()?.peer_cred().ok()?.uid())
+}
 
 pub enum Socket {
     Tcp(TcpListener),

@@ -35,6 +35,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0006_decrypted", per_engine),
     migration!("0007_keys"),
     migration!("0008_settings"),
+    migration!("0009_accounts"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -47,6 +48,7 @@ pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     ("mta_sts_policy", "domain"),
     ("once", "name"),
     ("peer_key", "address, trust, fingerprint"),
+    ("sending_count", "login"),
     ("srs_sender", "token"),
     ("report_job", "kind, day, domain"),
     ("tls_session", "day, domain, digest"),

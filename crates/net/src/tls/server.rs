@@ -14,13 +14,25 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+pub use super::client_pin::ClientPin;
+use super::client_pin::KeyHolder;
+
 /// A certificate with its key, ready to serve TLS 1.2 and 1.3.
 #[derive(Clone)]
-pub struct ServerTls(TlsAcceptor);
+pub struct ServerTls(TlsAcceptor, Arc<[ClientPin]>);
 
 impl ServerTls {
     /// Reads the options `CERT_FILE` (the chain, leaf first) and `KEY_FILE`. They may be one file.
     pub fn load(cert_file: &Path, key_file: &Path) -> Result<Self, Invalid> {
+        Self::load_with_pins(cert_file, key_file, &[])
+    }
+
+    /// Clients are asked for a certificate only if there are `pins`.
+    pub fn load_with_pins(
+        cert_file: &Path,
+        key_file: &Path,
+        pins: &[ClientPin],
+    ) -> Result<Self, Invalid> {
         let read = |path| pepsi_config::file::read(path).map_err(pem::Error::Io);
         let chain = read(cert_file)
             .and_then(|pem| CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>())
@@ -29,14 +41,26 @@ impl ServerTls {
         let key = read(key_file)
             .and_then(|pem| PrivateKeyDer::from_pem_slice(&pem))
             .map_err(|error| unreadable("KEY_FILE", "unencrypted private key", key_file, error))?;
-        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        let provider = aws_lc_rs::default_provider();
+        let verifier = Arc::new(KeyHolder(provider.signature_verification_algorithms));
+        let config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+            .map(|builder| match pins {
+                [] => builder.with_no_client_auth(),
+                _ => builder.with_client_cert_verifier(verifier),
+            })
+            .and_then(|builder| builder.with_single_cert(chain, key));
         let config = config.map_err(|error| {
             let (key, cert) = (key_file.display(), cert_file.display());
             Invalid::new("KEY_FILE", format!("the key in {key} does not fit {cert}: {error}"))
         })?;
-        Ok(Self(Arc::new(config).into()))
+        Ok(Self(Arc::new(config).into(), pins.into()))
+    }
+
+    /// Whether the client has shown one of the pinned certificates.
+    pub fn is_pinned<S>(&self, stream: &TlsStream<S>) -> bool {
+        let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        leaf.is_some_and(|leaf| self.1.iter().any(|pin| pin.matches(leaf)))
     }
 
     /// Performs the handshake, and tells what was agreed.

@@ -12,6 +12,7 @@ mod services;
 mod settings;
 mod tlsrpt;
 mod trace;
+mod user;
 
 use std::path::PathBuf;
 
@@ -61,6 +62,9 @@ pub enum Command {
     Settings(settings::Command),
     /// Show what happened to a message
     Trace(trace::Arguments),
+    /// Manage the accounts that may submit mail
+    #[command(subcommand)]
+    User(user::Command),
     /// Run one row for the dispatcher that started this process
     #[command(hide = true)]
     RunIsolated { id: QueueId },
@@ -90,6 +94,7 @@ impl Command {
             Self::Secret(command) => command.run(path).await,
             Self::Settings(command) => command.run(path).await,
             Self::Trace(arguments) => arguments.run(path).await,
+            Self::User(command) => command.run(path).await,
             Self::RunIsolated { id } => serve::run_isolated(path, id).await,
         }
     }

@@ -25,5 +25,6 @@ mod smarthost;
 mod smime;
 mod stages;
 mod state_merge;
+mod submission;
 mod trace;
 mod users;

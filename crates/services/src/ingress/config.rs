@@ -10,6 +10,9 @@ use ipnet::IpNet;
 use pepsi_config::{
     ConfigFile, Invalid, OptionDoc, Options, Problems, Section, Size, choice, options,
 };
+use pepsi_features::account::ThrottleOptions;
+use pepsi_features::account::quota::Quota;
+use pepsi_features::account::senders::{self, SenderRules};
 use pepsi_mail::Address;
 use pepsi_net::tls::server::ServerTls;
 use pepsi_pipeline::Site;
@@ -19,6 +22,7 @@ use super::milters;
 use super::screen;
 use super::sender::SenderOptions;
 use super::socket::{Endpoint, FileMode};
+use super::submission::AuthOptions;
 use crate::acceptor::{self, Ports, Rules};
 
 const SECTION: &str = "pepsi-ingress";
@@ -31,6 +35,7 @@ pub const SECTIONS: &[&str] = &[SECTION, LISTENER_SECTION];
 /// All that ingress needs, checked, with its certificates loaded.
 pub struct Config {
     pub(super) listeners: Vec<Arc<Listener>>,
+    pub senders: Arc<SenderRules>,
     /// Sockets that were bound ahead of the start.
     pub(super) ports: Ports,
 }
@@ -42,6 +47,7 @@ pub(super) struct Listener {
     pub tls: Option<ServerTls>,
     pub ingress: IngressOptions,
     pub smtp: Arc<Settings>,
+    pub senders: Arc<SenderRules>,
     pub site: Site,
 }
 
@@ -72,6 +78,9 @@ options! {
         pub disk_reserve: Size = "256MiB",
         pub screening: screen::Options,
         pub filtering: milters::Options,
+        pub senders: senders::SenderOptions,
+        pub quota: Quota,
+        pub throttle: ThrottleOptions,
     }
 }
 
@@ -107,6 +116,7 @@ options! {
         pub milters: Option<milters::Sockets>,
         /// The permissions of a UNIX socket.
         pub socket_mode: FileMode = "0666",
+        pub auth: AuthOptions,
     }
 }
 
@@ -127,18 +137,32 @@ impl Config {
         if let Some(invalid) = ingress.as_ref().and_then(IngressOptions::flaw) {
             problems.push(section.locate(invalid));
         }
+        let load =
+            |ingress: &IngressOptions| SenderRules::load(&ingress.senders, site).map(Arc::new);
+        let senders = ingress.as_ref().and_then(|ingress| problems.absorb(load(ingress)));
         let mut listeners: Vec<Arc<Listener>> = Vec::new();
         for (name, section) in file.sections(LISTENER_PREFIX) {
             let Some((options, tls)) = problems.absorb(read_listener(section)) else { continue };
             if let Some(invalid) = acceptor::clash(&listeners, &options.listen) {
                 problems.push(section.locate(invalid));
             }
-            if let Some(ingress) = ingress.clone() {
+            if let Some((ingress, senders)) = ingress.clone().zip(senders.clone()) {
                 let (name, smtp, site) = (name.to_owned(), ingress.smtp(site), site.clone());
-                listeners.push(Arc::new(Listener { name, options, tls, ingress, smtp, site }));
+                listeners.push(Arc::new(Listener {
+                    name,
+                    options,
+                    tls,
+                    ingress,
+                    smtp,
+                    senders,
+                    site,
+                }));
             }
         }
-        problems.or(Self { listeners, ports: Ports::new() })
+        match senders {
+            Some(senders) => problems.or(Self { listeners, ports: Ports::new(), senders }),
+            None => Err(problems),
+        }
     }
 
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
@@ -218,6 +242,7 @@ impl ListenerOptions {
     }
 
     fn check(&self) -> Result<(), Invalid> {
+        self.auth.check(self)?;
         acceptor::check_proxies(&self.proxy_from, &self.listen)?;
         match self.mynetworks.iter().find(|network| network.prefix_len() == 0) {
             Some(all) => Err(Invalid::new("MYNETWORKS", format!("{all} lets everyone relay"))),
@@ -231,7 +256,8 @@ impl ListenerOptions {
             (Mode::Plain, Some(_)) => Err(Invalid::new("CERT_FILE", "needs MODE starttls or tls")),
             (mode, None) => Err(Invalid::new("MODE", format!("{mode} needs a CERT_FILE"))),
             (_, Some(cert_file)) => {
-                ServerTls::load(cert_file, self.key_file.as_ref().unwrap_or(cert_file)).map(Some)
+                let key_file = self.key_file.as_ref().unwrap_or(cert_file);
+                ServerTls::load_with_pins(cert_file, key_file, &self.auth.client_certs).map(Some)
             }
         }
     }

@@ -4,11 +4,11 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use pepsi_mail::state::{AuthMethod, Origin, OriginListener, OriginTls};
+use pepsi_mail::state::{Origin, OriginListener, OriginTls};
 use pepsi_mail::{Envelope, Header, Recipient, Status};
 use pepsi_pipeline::{Accepted, Diversions, Event, Kind};
 use pepsi_smtp::Reply;
-use pepsi_smtp::server::{Hello, Request, Session, Tls, Transaction};
+use pepsi_smtp::server::{Credentials, Hello, Request, Session, Tls, Transaction};
 use tracing::{debug, info};
 
 use super::config::{Listener, Mode};
@@ -18,7 +18,8 @@ use super::milters::Milters;
 use super::screen::{Attempt, Screen};
 use super::seats::Seat;
 use super::sender::{Checked, Checks};
-use super::socket::Stream;
+use super::socket::{self, Stream};
+use super::submission::{Identity, Sasl, Standing};
 use super::{Shared, policy};
 
 struct Conversation {
@@ -27,8 +28,7 @@ struct Conversation {
     listener: Arc<Listener>,
     shared: Arc<Shared>,
     client: Option<IpAddr>,
-    /// How the client earned the right to relay.
-    auth_method: Option<AuthMethod>,
+    standing: Standing,
     tls: Option<OriginTls>,
     /// The header of the latest message, by whose Message-ID a refusal can be found.
     header: Option<Header>,
@@ -53,9 +53,11 @@ pub fn begin(
     shared: &Arc<Shared>,
 ) -> impl Future<Output = ()> + use<> {
     let limits = &listener.ingress;
-    let auth_method = is_in_mynetworks.then_some(AuthMethod::Mynetworks);
+    let (auth, standing) =
+        (&listener.options.auth, Standing::new(&listener, client, is_in_mynetworks));
+    let uid = socket::peer_uid(&stream).filter(|_| auth.auth_peercred != Some(false));
     let seat = shared.seats.take(
-        client.filter(|_| auth_method.is_none()),
+        client.filter(|_| !is_in_mynetworks),
         limits.max_connections.get(),
         limits.max_connections_per_client.get(),
     );
@@ -64,14 +66,18 @@ pub fn begin(
         Mode::StartTls => Tls::Offered,
         Mode::Tls => Tls::Active,
     };
+    let mut session = Session::new(listener.smtp.clone(), tls);
+    if auth.sasl != Sasl::None {
+        session.offer_auth();
+    }
     let conversation = Box::new(Conversation {
-        session: Session::new(listener.smtp.clone(), tls),
+        session,
         link: Link::new(stream, limits.timeouts, shared.stop.clone()),
         milters: Milters::of(&listener, || shared.intake.pipeline().dns.clone()),
         listener,
         shared: shared.clone(),
         client,
-        auth_method,
+        standing,
         tls: None,
         header: None,
         draft: None,
@@ -80,11 +86,14 @@ pub fn begin(
         screen: Screen::default(),
         diversions: Diversions::new(),
     });
-    conversation.run(seat)
+    conversation.run(seat, uid)
 }
 
 impl Conversation {
-    async fn run(mut self: Box<Self>, seat: Result<Seat, Reply>) {
+    async fn run(mut self: Box<Self>, mut seat: Result<Seat, Reply>, uid: Option<u32>) {
+        if let Some(uid) = uid.filter(|_| seat.is_ok()) {
+            seat = Box::pin(self.log_in_peer(uid)).await.and(seat);
+        }
         if let Err(interruption) = self.converse(seat).await {
             self.interrupt(interruption);
         }
@@ -131,6 +140,7 @@ impl Conversation {
                 Request::Reset => self.forget_message(),
                 Request::Header(header) => self.header(header),
                 // These are boxed, so that a waiting connection does not carry room for them.
+                Request::Auth(credentials) => Box::pin(self.log_in(credentials)).await,
                 Request::Mail(transaction) => Box::pin(self.mail(transaction)).await,
                 Request::Recipient(recipient) => Box::pin(self.recipient(recipient)).await,
                 Request::Body(piece) => Box::pin(self.body(&piece)).await,
@@ -156,7 +166,31 @@ impl Conversation {
             let secured = self.link.secure(tls).await.inspect_err(|error| {
                 info!(client = self.client_name(), %error, "the TLS handshake failed");
             });
-            self.tls = Some(secured?);
+            let (parameters, is_pinned) = secured?;
+            self.tls = Some(parameters);
+            if is_pinned {
+                self.standing.note_pinned_certificate();
+            }
+        }
+        Ok(())
+    }
+
+    async fn log_in(&mut self, credentials: Credentials) {
+        match Identity::from_password(credentials, self.client, &self.listener, &self.shared).await
+        {
+            Ok(identity) => {
+                self.standing.log_in(identity);
+                self.session.accept_auth();
+            }
+            Err(reply) => self.session.refuse(&reply),
+        }
+    }
+
+    async fn log_in_peer(&mut self, uid: u32) -> Result<(), Reply> {
+        let identity = Identity::from_uid(uid, &self.listener).await;
+        let closing = |cause| Reply { code: 421, ..policy::trouble(cause) };
+        if let Some(identity) = identity.map_err(closing)? {
+            self.standing.log_in(identity);
         }
         Ok(())
     }
@@ -181,7 +215,10 @@ impl Conversation {
         self.screen.begin_message();
         self.diversions.clear();
         let size = transaction.declared_size.unwrap_or(0);
-        let checked = policy::check_capacity(&self.listener, self.shared.intake.store(), size);
+        let (listener, store) = (&self.listener, self.shared.intake.store());
+        let allowed = self.standing.check_sender(listener, store, &transaction.envelope);
+        let allowed = policy::in_time(listener, allowed).await.flatten();
+        let checked = allowed.and_then(|()| policy::check_capacity(listener, store, size));
         match self.filter_sender(&transaction, checked).await {
             Ok(()) => {
                 self.checks = self.begin_checks(&transaction.envelope);
@@ -192,7 +229,7 @@ impl Conversation {
     }
 
     async fn recipient(&mut self, recipient: Recipient) {
-        let (intake, may_relay) = (&self.shared.intake, self.auth_method.is_some());
+        let (intake, may_relay) = (&self.shared.intake, self.standing.may_relay());
         let sender = self.session.transaction().and_then(|t| t.envelope.sender.clone());
         let address = &recipient.address;
         let check = policy::check_recipient(&self.listener, intake, address, may_relay);
@@ -203,6 +240,8 @@ impl Conversation {
             }
             None => check.await,
         };
+        let count = self.session.transaction().map_or(0, |t| t.envelope.recipients.len());
+        let checked = self.standing.check_room(count).and(checked);
         let checked = match &mut self.milters {
             Some(milters) => milters.recipient(&recipient, checked).await,
             None => checked,
@@ -216,10 +255,15 @@ impl Conversation {
         }
     }
 
-    fn header(&mut self, header: Header) {
+    fn header(&mut self, mut header: Header) {
         self.header = Some(header.clone());
-        match policy::check_header(&self.listener, &header) {
+        let Some(Transaction { envelope, .. }) = self.session.transaction() else { return };
+        let (listener, store) = (&self.listener, self.shared.intake.store());
+        let allowed = self.standing.check_header(listener, store, envelope, &mut header);
+        match allowed.and_then(|()| policy::check_header(listener, &header)) {
             Ok(()) => {
+                // A relay whose header proves nothing has only now become a stranger.
+                self.checks = self.checks.take().or_else(|| self.begin_checks(envelope));
                 if let Some(checks) = &mut self.checks {
                     checks.read_header(&header, self.shared.intake.store().now());
                 }
@@ -253,7 +297,7 @@ impl Conversation {
     async fn commit(&mut self, transaction: &Transaction, rest: &[u8]) -> Result<Accepted, Reply> {
         let draft = self.extended_draft(rest).await?;
         let (envelope, mut origin) = (&transaction.envelope, self.origin(transaction));
-        let checked = match self.checks.take() {
+        let mut checked = match self.checks.take() {
             Some(checks) => {
                 let (findings, store) = (checks.finish().await?, self.shared.intake.store());
                 findings.judge(&self.listener, store, envelope, &mut origin).await?
@@ -261,6 +305,8 @@ impl Conversation {
             None => Checked::default(),
         };
         let (client, listener, intake) = (self.client_name(), &self.listener, &self.shared.intake);
+        let charge = self.standing.charge(listener, intake.store(), envelope.recipients.len());
+        checked.writes.append(charge.into_iter().collect());
         let stamped = draft.stamp(transaction, origin, checked, &listener.site, intake);
         let stamped = policy::in_time(listener, stamped).await?.map_err(policy::trouble)?;
         stamped.commit(self.milters.as_deref_mut(), &client, listener, intake).await
@@ -365,9 +411,8 @@ impl Conversation {
                 local_addr: options.listen.to_string(),
                 mode: options.mode.to_string(),
             }),
-            auth_method: self.auth_method,
             authserv_id: self.listener.site.hostname.to_string(),
-            ..Origin::default()
+            ..self.standing.origin()
         }
     }
 
@@ -375,7 +420,7 @@ impl Conversation {
         let helo = self.session.hello().map_or("", |hello| &hello.name);
         let begin =
             || Checks::begin(&self.listener, &self.shared.intake, self.client, helo, envelope);
-        self.auth_method.is_none().then(begin)
+        (!self.standing.may_relay()).then(begin)
     }
 
     /// Such as `mail.example.com [192.0.2.1]`.

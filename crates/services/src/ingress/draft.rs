@@ -14,6 +14,7 @@ use super::milters::Milters;
 use super::policy;
 use super::received::Received;
 use super::sender::{self, Checked};
+use super::submission::OVER_LIMIT;
 
 /// Dropping it gives up what was stored of the body.
 pub struct Draft {
@@ -85,7 +86,11 @@ impl Stamped {
         let event = Event::new(Kind::Accepted, format!("{size} bytes from {client}"));
         let arrival = Arrival { id, stage: StageName::init(), message, event, writes };
         let admitted = policy::in_time(listener, intake.admit(arrival, &diversions, ruling));
-        let accepted = admitted.await?.map_err(policy::trouble)?;
+        let accepted = admitted.await?.map_err(|error| match error {
+            // Only the sending limit is guarded.
+            pepsi_store::Error::Guard => OVER_LIMIT,
+            error => policy::trouble(error),
+        })?;
         info!(%id, client, from, recipients, size, message_id, "accepted");
         Ok(accepted)
     }

@@ -87,12 +87,14 @@ impl Link {
         written.inspect_err(|_| self.stream = severed())
     }
 
-    /// After a failure nothing more can be said.
-    pub async fn secure(&mut self, tls: &ServerTls) -> Result<OriginTls, Interruption> {
+    /// Also tells whether the client's certificate is pinned. After a failure nothing more can be
+    /// said.
+    pub async fn secure(&mut self, tls: &ServerTls) -> Result<(OriginTls, bool), Interruption> {
         let handshake = Box::pin(tls.accept(replace(&mut self.stream, severed())));
         let (stream, parameters) = self.clock.limit(handshake, false).await?;
+        let is_pinned = tls.is_pinned(&stream);
         self.stream = Box::new(stream);
-        Ok(parameters)
+        Ok((parameters, is_pinned))
     }
 
     /// Starts the session's time afresh.

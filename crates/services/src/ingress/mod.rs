@@ -14,6 +14,7 @@ mod proxy;
 mod received;
 mod screen;
 mod sender;
+mod submission;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use config::Listener;
 pub use config::{Config, SECTIONS};
+use pepsi_features::account::Throttle;
 use pepsi_pipeline::Intake;
 use screen::Meters;
 use seats::Seats;
@@ -48,6 +50,7 @@ struct Shared {
     intake: Intake,
     seats: Seats,
     meters: Meters,
+    logins: Throttle,
     sessions: TaskTracker,
     stop: CancellationToken,
 }
@@ -55,8 +58,8 @@ struct Shared {
 impl Ingress {
     /// Binds every listener, then serves.
     pub async fn start(config: Config, intake: Intake) -> Result<Self, BindError> {
-        let (seats, meters, sessions, stop) = Default::default();
-        let shared = Arc::new(Shared { intake, seats, meters, sessions, stop });
+        let (seats, meters, logins, sessions, stop) = Default::default();
+        let shared = Arc::new(Shared { intake, seats, meters, logins, sessions, stop });
         let admitting = shared.clone();
         let admit = move |stream, peer, listener| admit(stream, peer, listener, &admitting);
         let mut ingress = Self { acceptors: Acceptors::new(admit), shared };

@@ -5,6 +5,7 @@
 use std::fmt::Display;
 
 use nix::sys::statvfs::statvfs;
+use pepsi_features::account;
 use pepsi_mail::{Address, Header, Status};
 use pepsi_pipeline::{Diversion, Intake, Interception, Site};
 use pepsi_smtp::Reply;
@@ -56,17 +57,24 @@ pub async fn check_recipient(
         None => {}
     }
     let is_local = listener.site.is_local(address.domain());
-    // A server behind us might route on these characters, and so relay for a stranger.
-    let names_route = address.local_part().contains(['%', '!', '@']);
-    if !may_relay && (names_route || !is_local) {
+    if !may_relay && !is_open_to_strangers(&listener.site, address) {
         return Err(NO_RELAYING);
     }
     if !is_local || listener.ingress.recipients == Recipients::Any {
         return Ok(None);
     }
+    if in_time(listener, account::knows(intake.store(), address)).await?.map_err(trouble)? {
+        return Ok(None);
+    }
     let is_known =
         in_time(listener, pipeline.knows(address, intake.store())).await?.map_err(trouble)?;
     if is_known { Ok(None) } else { Err(NO_SUCH_USER) }
+}
+
+/// Whether taking mail for `address` is not relaying.
+pub fn is_open_to_strangers(site: &Site, address: &Address) -> bool {
+    // A server behind us might route on these characters, and so relay for a stranger.
+    site.is_local(address.domain()) && !address.local_part().contains(['%', '!', '@'])
 }
 
 /// The mailbox that must stay reachable (RFC 5321 §4.5.1).

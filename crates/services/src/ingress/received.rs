@@ -50,14 +50,16 @@ impl Received<'_> {
     }
 
     /// RFC 3848, and RFC 6531 §4.3.
-    fn protocol(&self) -> &'static str {
-        match (self.origin.smtputf8, self.origin.tls.is_some()) {
-            (true, true) => "UTF8SMTPS",
-            (true, false) => "UTF8SMTP",
-            (false, true) => "ESMTPS",
-            (false, false) if self.origin.esmtp => "ESMTP",
-            (false, false) => "SMTP",
-        }
+    fn protocol(&self) -> String {
+        let Origin { esmtp, smtputf8, tls, auth_identity, .. } = self.origin;
+        let base = match (smtputf8, *esmtp || tls.is_some()) {
+            (true, _) => "UTF8SMTP",
+            (false, true) => "ESMTP",
+            (false, false) => return "SMTP".into(),
+        };
+        let secured = if tls.is_some() { "S" } else { "" };
+        let authenticated = if auth_identity.is_some() { "A" } else { "" };
+        format!("{base}{secured}{authenticated}")
     }
 
     /// Only a sole recipient is named, lest blind copies show (RFC 5321 §7.2). The field stays

@@ -17,6 +17,8 @@ const MAX_ORCPT: usize = 500;
 #[derive(Debug)]
 pub enum Command<'a> {
     Hello(Hello),
+    /// With its arguments.
+    Auth(&'a [u8]),
     /// With its arguments, for [`mail`].
     Mail(&'a [u8]),
     /// With its arguments, for [`recipient`].
@@ -63,7 +65,8 @@ pub fn parse(line: &[u8]) -> Result<Command<'_>, Reply> {
         b"VRFY" => Ok(Command::Vrfy),
         b"HELP" => Ok(Command::Help),
         b"QUIT" => Ok(Command::Quit),
-        b"AUTH" | b"ETRN" | b"EXPN" | b"TURN" => Err(replies::NOT_IMPLEMENTED),
+        b"AUTH" => Ok(Command::Auth(arguments)),
+        b"ETRN" | b"EXPN" | b"TURN" => Err(replies::NOT_IMPLEMENTED),
         // A web page can make a browser inside the network post commands to this port.
         b"GET" | b"HEAD" | b"POST" | b"PUT" | b"PATCH" | b"DELETE" | b"OPTIONS" | b"CONNECT"
         | b"HOST:" => Ok(Command::Fatal(replies::NOT_HTTP)),
@@ -112,7 +115,11 @@ pub fn mail(arguments: &[u8]) -> Result<Transaction, Reply> {
             "ENVID" if value.len() <= MAX_ENVID && is_xtext(value) => {
                 mail.envelope.envid = Some(value.to_owned());
             }
-            "BODY" | "SMTPUTF8" | "REQUIRETLS" | "RET" | "ENVID" => return Err(Flaw::Value),
+            // RFC 4954 §5: no client is trusted to name the submitter, so the name is dropped.
+            "AUTH" if is_xtext(value) => {}
+            "AUTH" | "BODY" | "SMTPUTF8" | "REQUIRETLS" | "RET" | "ENVID" => {
+                return Err(Flaw::Value);
+            }
             _ => return Err(Flaw::Keyword),
         }
         Ok(())

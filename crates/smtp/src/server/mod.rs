@@ -8,12 +8,14 @@ pub(crate) mod command;
 mod content;
 mod decoder;
 mod replies;
+mod sasl;
 mod session;
 #[cfg(test)]
 mod tests;
 
 use bytes::Bytes;
 use pepsi_mail::{Address, Domain, Envelope, Header, Recipient};
+pub use sasl::Credentials;
 pub use session::Session;
 
 use crate::Reply;
@@ -49,6 +51,8 @@ pub enum Request {
     Input,
     /// Answer with [`Session::accept_hello`] or [`Session::refuse`].
     Hello(Hello),
+    /// Answer with [`Session::accept_auth`] or [`Session::refuse`].
+    Auth(Credentials),
     /// Answer with [`Session::accept_mail`] or [`Session::refuse`].
     Mail(Transaction),
     /// Answer with [`Session::accept_recipient`] or [`Session::refuse`].

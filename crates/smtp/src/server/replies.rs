@@ -35,11 +35,22 @@ pub const NEEDS_SMTPUTF8: Reply =
     Reply::fixed(553, Status::new(5, 6, 7), "This address needs SMTPUTF8 on the MAIL command");
 pub const NO_RECIPIENTS: Reply = Reply::fixed(554, NO_SUCH_COMMAND, "No valid recipients");
 
+// RFC 4954 §4 and §6.
+pub const AUTH_OK: Reply = Reply::fixed(235, Status::new(2, 7, 0), "Authenticated");
+pub const AUTH_TOO_LONG: Reply =
+    Reply::fixed(500, Status::new(5, 5, 6), "The response is too long");
+pub const AUTH_CANCELLED: Reply =
+    Reply::fixed(501, Status::new(5, 7, 0), "Authentication cancelled");
+pub const NOT_BASE64: Reply = Reply::fixed(501, SYNTAX_ERROR, "The response is not base64");
+pub const BAD_RESPONSE: Reply = Reply::fixed(501, SYNTAX_ERROR, "The response is malformed");
+pub const UNKNOWN_MECHANISM: Reply = Reply::fixed(504, BAD_ARGUMENTS, "Use PLAIN or LOGIN");
+pub const AUTH_NEEDS_TLS: Reply = Reply::fixed(538, Status::new(5, 7, 11), "AUTH needs TLS");
+
 pub fn greeting(settings: &Settings) -> Reply {
     Reply::bare(220, format!("{} ESMTP Pepsi", settings.hostname))
 }
 
-pub fn hello(settings: &Settings, extended: bool, tls: Tls) -> Reply {
+pub fn hello(settings: &Settings, extended: bool, tls: Tls, offers_auth: bool) -> Reply {
     let Settings { hostname, max_message_size, .. } = settings;
     if !extended {
         return Reply::bare(250, hostname.to_string());
@@ -47,6 +58,7 @@ pub fn hello(settings: &Settings, extended: bool, tls: Tls) -> Reply {
     let security = match tls {
         Tls::Unavailable => "",
         Tls::Offered => "STARTTLS\n",
+        Tls::Active if offers_auth => "AUTH PLAIN LOGIN\nREQUIRETLS\n",
         Tls::Active => "REQUIRETLS\n",
     };
     let always = "PIPELINING\n8BITMIME\nSMTPUTF8\nDSN\nENHANCEDSTATUSCODES\nCHUNKING";

@@ -2,7 +2,7 @@
 //!
 //! An idle session holds no buffer.
 
-use std::mem::take;
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 use memchr::memchr;
@@ -10,6 +10,7 @@ use pepsi_mail::{Envelope, Recipient, Status};
 
 use super::command::{self, Command};
 use super::content::Content;
+use super::sasl::{Exchange, Step};
 use super::{Hello, Request, Settings, Tls, Transaction, replies};
 use crate::Reply;
 
@@ -17,6 +18,7 @@ use crate::Reply;
 pub struct Session {
     settings: Arc<Settings>,
     tls: Tls,
+    auth: Auth,
     hello: Option<Hello>,
     transaction: Option<Transaction>,
     /// Present from `DATA` or the first `BDAT` until the reply to the message.
@@ -27,6 +29,16 @@ pub struct Session {
     /// How much of `input` has been dealt with.
     consumed: usize,
     output: Vec<u8>,
+}
+
+/// Where a session stands with `AUTH`.
+#[derive(Debug)]
+enum Auth {
+    Unavailable,
+    Offered,
+    /// The next line is a response, not a command.
+    Exchanging(Exchange),
+    Done,
 }
 
 /// What the next bytes of input are.
@@ -53,6 +65,7 @@ impl Session {
         Self {
             settings,
             tls,
+            auth: Auth::Unavailable,
             hello: None,
             transaction: None,
             content: None,
@@ -62,6 +75,11 @@ impl Session {
             consumed: 0,
             output: Vec::new(),
         }
+    }
+
+    /// Offers `AUTH` whenever TLS is active.
+    pub fn offer_auth(&mut self) {
+        self.auth = Auth::Offered;
     }
 
     pub fn receive(&mut self, bytes: &[u8]) {
@@ -112,8 +130,14 @@ impl Session {
     }
 
     pub fn accept_hello(&mut self, hello: Hello) {
-        self.say(&replies::hello(&self.settings, hello.extended, self.tls));
+        let offers_auth = matches!(self.auth, Auth::Offered);
+        self.say(&replies::hello(&self.settings, hello.extended, self.tls, offers_auth));
         self.hello = Some(hello);
+    }
+
+    pub fn accept_auth(&mut self) {
+        self.auth = Auth::Done;
+        self.say(&replies::AUTH_OK);
     }
 
     pub fn accept_mail(&mut self, transaction: Transaction) {
@@ -167,14 +191,21 @@ impl Session {
         let end = memchr(b'\n', self.unread()).map(|newline| newline + 1);
         if end.unwrap_or(self.unread().len()) as u64 > self.settings.max_line_length {
             self.expecting = Expecting::EndOfLine;
-            self.refuse(&replies::line_too_long(self.settings.max_line_length));
+            let reply = match self.take_exchange() {
+                Some(_) => replies::AUTH_TOO_LONG,
+                None => replies::line_too_long(self.settings.max_line_length),
+            };
+            self.refuse(&reply);
             return None;
         }
         let Some(end) = end else { return Some(self.need_input()) };
         let input = take(&mut self.input);
         let line = &input[self.consumed..][..end];
         self.consumed += end;
-        let outcome = command::parse(line).and_then(|command| self.execute(command));
+        let outcome = match self.take_exchange() {
+            Some(exchange) => exchange.answer(line).map(|step| self.follow(step)),
+            None => command::parse(line).and_then(|command| self.execute(command)),
+        };
         self.input = input;
         if matches!(outcome, Ok(Some(Request::StartTls))) {
             // What was sent in the clear must not pass for protected (RFC 3207 §4.2).
@@ -201,6 +232,7 @@ impl Session {
                 self.reset();
                 return Ok(Some(Request::Hello(hello)));
             }
+            Command::Auth(arguments) => return self.begin_auth(arguments),
             Command::Mail(arguments) => return self.mail(arguments).map(Some),
             Command::Rcpt(arguments) => return self.recipient(arguments).map(Some),
             Command::StartTls => return self.start_tls().map(Some),
@@ -279,6 +311,41 @@ impl Session {
             return Err(replies::out_of_order("Finish the message with BDAT LAST"));
         }
         self.transaction.as_ref().ok_or_else(|| replies::out_of_order("Send MAIL first"))
+    }
+}
+
+/// Authentication (RFC 4954 §4).
+impl Session {
+    fn begin_auth(&mut self, arguments: &[u8]) -> Result<Option<Request>, Reply> {
+        match self.auth {
+            Auth::Unavailable => Err(replies::NOT_IMPLEMENTED),
+            Auth::Done => Err(replies::out_of_order("Already authenticated")),
+            _ if self.tls != Tls::Active => Err(replies::AUTH_NEEDS_TLS),
+            _ if self.hello.is_none() => Err(replies::out_of_order("Send EHLO first")),
+            _ if self.transaction.is_some() => Err(replies::out_of_order("Send RSET first")),
+            _ => Exchange::begin(arguments).map(|step| self.follow(step)),
+        }
+    }
+
+    fn follow(&mut self, step: Step) -> Option<Request> {
+        match step {
+            Step::Ask(exchange) => {
+                self.say(&exchange.challenge());
+                self.auth = Auth::Exchanging(exchange);
+                None
+            }
+            Step::Done(credentials) => Some(Request::Auth(credentials)),
+        }
+    }
+
+    fn take_exchange(&mut self) -> Option<Exchange> {
+        match replace(&mut self.auth, Auth::Offered) {
+            Auth::Exchanging(exchange) => Some(exchange),
+            other => {
+                self.auth = other;
+                None
+            }
+        }
     }
 }
 

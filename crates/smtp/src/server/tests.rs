@@ -13,6 +13,7 @@ struct Outcome {
     /// The code of each reply.
     codes: String,
     messages: Vec<(Transaction, Vec<u8>)>,
+    logins: Vec<Credentials>,
     refusals: usize,
     closed: bool,
 }
@@ -40,6 +41,10 @@ fn converse_in_pieces(mut session: Session, input: &[u8], size: usize) -> Outcom
                 None => break,
             },
             Request::Hello(hello) => session.accept_hello(hello),
+            Request::Auth(credentials) => {
+                outcome.logins.push(credentials);
+                session.accept_auth();
+            }
             Request::Mail(mail) => session.accept_mail(mail),
             Request::Recipient(recipient) => session.accept_recipient(recipient),
             Request::Header(header) => message = header.as_bytes().to_vec(),
@@ -153,6 +158,39 @@ fn limits_refuse_and_leave_the_session_usable() {
     assert_eq!(converse(format!("NOOP {}\r\nNOOP\r\n", "x".repeat(600))).codes, "500 250");
     let more = "RCPT TO:<c@example.org>\r\nRCPT TO:<d@example.org>\r\nRCPT TO:<e@example.org>\r\n";
     assert_eq!(converse(format!("{ENVELOPE}{more}")).codes, "250 250 250 250 250 452");
+}
+
+#[test]
+fn auth_has_its_exchanges_and_its_place() {
+    let run = |tls, lines: &str| {
+        let mut session = session(tls);
+        session.offer_auth();
+        converse_in_pieces(session, format!("EHLO c\r\n{lines}\r\n").as_bytes(), 7)
+    };
+    let overlong = format!("AUTH PLAIN\r\n{}\r\nNOOP", "A".repeat(700));
+    for (lines, codes, login) in [
+        ("auth plain AGFkYQBwdw==\r\nAUTH LOGIN", "235 503", Some(("PLAIN", None))),
+        ("AUTH PLAIN\r\nYWRhAGFkYQBwdw==", "334 235", Some(("PLAIN", None))),
+        ("AUTH PLAIN Ym8AYWRhAHB3", "235", Some(("PLAIN", Some("bo")))),
+        ("AUTH LOGIN\r\nYWRh\r\ncHc=", "334 334 235", Some(("LOGIN", None))),
+        ("AUTH LOGIN YWRh\r\ncHc=", "334 235", Some(("LOGIN", None))),
+        ("AUTH LOGIN\r\n*\r\nNOOP", "334 501 250", None),
+        ("AUTH PLAIN =\r\nAUTH PLAIN !\r\nAUTH\r\nAUTH GSSAPI", "501 501 501 504", None),
+        ("MAIL FROM:<> AUTH=<>\r\nAUTH LOGIN", "250 503", None),
+        (&overlong, "334 500 250", None),
+    ] {
+        let outcome = run(Tls::Active, lines);
+        assert_eq!(outcome.codes, format!("250 {codes}"), "{lines}");
+        let expected = login.map(|(mechanism, authzid)| Credentials {
+            mechanism,
+            authcid: "ada".into(),
+            authzid: authzid.map(str::to_owned),
+            password: b"pw".into(),
+        });
+        assert_eq!(outcome.logins, Vec::from_iter(expected), "{lines}");
+    }
+    assert_eq!(run(Tls::Offered, "AUTH PLAIN AGFkYQBwdw==").codes, "250 538");
+    assert_eq!(converse("EHLO c\r\nAUTH LOGIN\r\n").codes, "250 502");
 }
 
 #[test]

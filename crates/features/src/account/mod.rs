@@ -1,0 +1,137 @@
+//! Accounts: who may log in, with which password, and which address is theirs.
+//!
+//! Logins ignore letter case. Whoever lets strangers try passwords calls [`verify`] inside
+//! [`Throttle::attempt`].
+
+pub mod import;
+mod mailboxes;
+mod map;
+mod password;
+pub mod quota;
+pub mod senders;
+mod throttle;
+
+use std::fmt;
+
+use jiff::Timestamp;
+pub use password::PasswordHash;
+use pepsi_mail::Address;
+use pepsi_store::{Record, Result, Statement, Store, sql};
+pub use throttle::{Attempt, Throttle, ThrottleOptions};
+
+/// RFC 4616 §2.
+const MAX_LOGIN_LENGTH: usize = 255;
+
+const SELECT: &str = "SELECT login, address, is_enabled, password_hash, created_at FROM account";
+
+pub struct Account {
+    pub login: Login,
+    pub address: Address,
+    /// A disabled account cannot log in, but still receives mail.
+    pub is_enabled: bool,
+    pub password: PasswordHash,
+    pub created_at: Timestamp,
+}
+
+/// A login in lower case, free of anything that separates words in a map or password file.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Login(String);
+
+pepsi_config::value!(Login, "login", |text| {
+    let is_odd = |c: char| c.is_control() || c.is_whitespace() || ":,\"<>".contains(c);
+    match text.len() {
+        1..=MAX_LOGIN_LENGTH if !text.contains(is_odd) => Ok(Self(text.to_lowercase())),
+        _ => Err(format!("{text:?} is not a login: use one word, such as ada or ada@example.org")),
+    }
+});
+
+impl Login {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The login itself if it has a domain, and otherwise the login at `domain`.
+    pub fn address_at(&self, domain: &str) -> Option<Address> {
+        if self.0.contains('@') { self.0.parse().ok() } else { Address::new(&self.0, domain).ok() }
+    }
+}
+
+impl fmt::Display for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl Account {
+    /// Guarded: neither the login nor the address may belong to an account already.
+    pub fn insert(&self) -> Statement {
+        let insert = "INSERT INTO account VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
+        let Self { login, address, is_enabled, password, created_at } = self;
+        let (mailbox, address, hash) = (address.canonical(), address.as_str(), password.as_str());
+        sql!(insert, login.as_str(), mailbox, address, *is_enabled, hash, *created_at).guarded()
+    }
+
+    fn read(mut record: Record) -> Result<Self> {
+        Ok(Self {
+            login: record.take_parsed()?,
+            address: record.take_parsed()?,
+            is_enabled: record.take()?,
+            password: PasswordHash(record.take()?),
+            created_at: record.take()?,
+        })
+    }
+}
+
+pub async fn find(store: &Store, login: &Login) -> Result<Option<Account>> {
+    let select = sql!(format!("{SELECT} WHERE login = $1"), login.as_str());
+    store.query_first(select).await?.map(Account::read).transpose()
+}
+
+pub async fn list(store: &Store) -> Result<Vec<Account>> {
+    let records = store.query(sql!(format!("{SELECT} ORDER BY login"))).await?;
+    records.into_iter().map(Account::read).collect()
+}
+
+/// Whether `address`, with or without its `+detail`, is an account's.
+pub async fn knows(store: &Store, address: &Address) -> Result<bool> {
+    let plain = format!("{}@{}", address.user(), address.domain());
+    let select = "SELECT login FROM account WHERE mailbox IN ($1, $2)";
+    Ok(store.query_first(sql!(select, address.canonical(), plain)).await?.is_some())
+}
+
+/// Whether this is the password of an enabled account. Any other login costs a hash all the same.
+/// An imported hash is replaced by our own kind at the first success.
+pub async fn verify(store: &Store, login: &Login, password: &[u8]) -> Result<bool> {
+    let account = find(store, login).await?.filter(|account| account.is_enabled);
+    let Some(Account { password: hash, .. }) = account else {
+        PasswordHash::decoy().matches(password).await;
+        return Ok(false);
+    };
+    let is_right = hash.matches(password).await;
+    if is_right
+        && !hash.is_argon2id()
+        && let Ok(new) = PasswordHash::new(password).await
+    {
+        let update =
+            "UPDATE account SET password_hash = $3 WHERE login = $1 AND password_hash = $2";
+        store.execute(sql!(update, login.as_str(), hash.as_str(), new.as_str())).await?;
+    }
+    Ok(is_right)
+}
+
+/// Guarded: the account must exist.
+pub fn set_password(login: &Login, hash: &PasswordHash) -> Statement {
+    let update = "UPDATE account SET password_hash = $2 WHERE login = $1";
+    sql!(update, login.as_str(), hash.as_str()).guarded()
+}
+
+/// Guarded: the account must exist.
+pub fn set_enabled(login: &Login, is_enabled: bool) -> Statement {
+    sql!("UPDATE account SET is_enabled = $2 WHERE login = $1", login.as_str(), is_enabled)
+        .guarded()
+}
+
+/// Guarded: the account must exist.
+pub fn remove(login: &Login) -> Statement {
+    sql!("DELETE FROM account WHERE login = $1", login.as_str()).guarded()
+}

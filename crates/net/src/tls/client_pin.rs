@@ -1,0 +1,73 @@
+//! Knows clients by their certificates, with no authority and no expiry: the pin is the trust.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+
+/// The SHA-256 of a certificate, or of its public key.
+#[derive(Debug, Clone)]
+pub struct ClientPin(Vec<u8>);
+
+pepsi_config::value!(ClientPin, "SHA-256 fingerprint", |text| {
+    let digits: Option<Vec<_>> = text.replace(':', "").chars().map(|c| c.to_digit(16)).collect();
+    let bytes = |digits: Vec<u32>| digits.chunks(2).map(|d| (d[0] * 16 + d[1]) as u8).collect();
+    let pin = digits.filter(|digits| digits.len() == 64).map(bytes).map(Self);
+    pin.ok_or_else(|| format!("{text:?} is not a SHA-256 fingerprint of 64 hexadecimal digits"))
+});
+
+impl ClientPin {
+    pub(super) fn matches(&self, certificate: &CertificateDer<'_>) -> bool {
+        let is_of = |bytes: &[u8]| digest(&SHA256, bytes).as_ref() == self.0;
+        let parsed = ParsedCertificate::try_from(certificate);
+        is_of(certificate) || parsed.is_ok_and(|parsed| is_of(&parsed.subject_public_key_info()))
+    }
+}
+
+/// Takes any certificate or none, but makes the client prove that it holds the key.
+#[derive(Debug)]
+pub(super) struct KeyHolder(pub WebPkiSupportedAlgorithms);
+
+impl ClientCertVerifier for KeyHolder {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

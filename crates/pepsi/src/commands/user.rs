@@ -1,0 +1,175 @@
+//! `pepsi user`: the accounts that may submit mail. A password is never an argument.
+
+use std::collections::HashSet;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Subcommand;
+use pepsi_config::{ConfigFile, Value};
+use pepsi_features::account::{self, Account, Login, PasswordHash, import};
+use pepsi_mail::{Address, Domain};
+use pepsi_pipeline::Site;
+use pepsi_store::{Error, Statement, Store, Transaction};
+use serde_json::json;
+
+use crate::{configuration, output, say};
+
+/// How many imported accounts go into one commit.
+const SLICE: usize = 500;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Add an account; the password comes from a prompt or standard input
+    Add {
+        #[arg(value_parser = Login::from_text)]
+        login: Login,
+        /// Its address [default: LOGIN, at the first of DOMAINS unless it has a domain]
+        #[arg(long, value_parser = Address::from_text)]
+        address: Option<Address>,
+    },
+    /// Set a new password, from a prompt or standard input
+    Passwd(Named),
+    /// Remove an account, but none of its mail
+    Remove(Named),
+    /// Refuse an account's logins; it still receives mail
+    Disable(Named),
+    /// Allow an account's logins again
+    Enable(Named),
+    /// List the accounts
+    List {
+        /// Print an object on each line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add the accounts of a shadow file or a Dovecot passwd-file, with their passwords
+    Import {
+        file: PathBuf,
+        /// For logins without a domain [default: the first of DOMAINS]
+        #[arg(long, value_parser = Domain::from_text)]
+        domain: Option<Domain>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    #[arg(value_parser = Login::from_text)]
+    login: Login,
+}
+
+impl Command {
+    pub async fn run(self, path: &Path) -> Result<()> {
+        let site: Site = ConfigFile::read(path)?.section(Site::SECTION).read()?;
+        let store = &configuration::open_store(path).await?;
+        match self {
+            Self::Add { login, address } => add(store, &site, login, address).await,
+            Self::Passwd(Named { login }) => {
+                account::find(store, &login).await?.with_context(|| no_account(&login))?;
+                let update = account::set_password(&login, &ask_password().await?);
+                change(store, &login, update, "Changed the password of").await
+            }
+            Self::Remove(Named { login }) => {
+                change(store, &login, account::remove(&login), "Removed").await
+            }
+            Self::Disable(Named { login }) => {
+                change(store, &login, account::set_enabled(&login, false), "Disabled").await
+            }
+            Self::Enable(Named { login }) => {
+                change(store, &login, account::set_enabled(&login, true), "Enabled").await
+            }
+            Self::List { json } => list(store, json).await,
+            Self::Import { file, domain } => {
+                import(store, &file, domain.as_ref().unwrap_or(site.main_domain())).await
+            }
+        }
+    }
+}
+
+async fn add(store: &Store, site: &Site, login: Login, address: Option<Address>) -> Result<()> {
+    let address = address.or_else(|| login.address_at(site.main_domain()));
+    let address = address.with_context(|| format!("{login} is no address; give --address"))?;
+    ensure!(account::find(store, &login).await?.is_none(), "the account {login} exists already");
+    let (password, created_at) = (ask_password().await?, store.now());
+    let account = Account { login, address, is_enabled: true, password, created_at };
+    let Account { login, address, .. } = &account;
+    match store.execute(account.insert()).await {
+        Err(Error::Guard) => bail!("{address} belongs to another account"),
+        result => result?,
+    };
+    say!("Added {login}, with the address {address}.")?;
+    if !site.is_local(address.domain()) {
+        say!("{} is not in DOMAINS, so no mail for it arrives here.", address.domain())?;
+    }
+    Ok(())
+}
+
+async fn change(store: &Store, login: &Login, statement: Statement, done: &str) -> Result<()> {
+    match store.execute(statement).await {
+        Err(Error::Guard) => bail!(no_account(login)),
+        result => result?,
+    };
+    Ok(say!("{done} {login}.")?)
+}
+
+fn no_account(login: &Login) -> String {
+    format!("there is no account {login}")
+}
+
+async fn list(store: &Store, as_json: bool) -> Result<()> {
+    let accounts = account::list(store).await?;
+    if as_json {
+        for Account { login, address, is_enabled, password, created_at } in accounts {
+            output::json(&json!({
+                "login": login.as_str(), "address": address, "enabled": is_enabled,
+                "hash_scheme": password.scheme(), "created_at": created_at,
+            }))?;
+        }
+        return Ok(());
+    }
+    let row = |Account { login, address, is_enabled, created_at, .. }| {
+        let status = if is_enabled { "enabled" } else { "disabled" };
+        [login.to_string(), address.to_string(), status.into(), output::time(created_at)]
+    };
+    let rows = accounts.into_iter().map(row).collect();
+    Ok(output::table(["LOGIN", "ADDRESS", "STATUS", "CREATED"], rows)?)
+}
+
+/// Leaves existing accounts alone, so that it can be run again.
+async fn import(store: &Store, file: &Path, domain: &Domain) -> Result<()> {
+    let read = import::read(file, domain, store.now()).await?;
+    ensure!(!read.accounts.is_empty(), "{} has no login with a password", file.display());
+    let existing = account::list(store).await?;
+    let logins: HashSet<_> = existing.iter().map(|account| &account.login).collect();
+    let (old, new): (Vec<_>, Vec<_>) =
+        read.accounts.iter().partition(|account| logins.contains(&account.login));
+    let mut taken = HashSet::new();
+    for Account { login, address, .. } in existing.iter().chain(new.iter().copied()) {
+        ensure!(taken.insert(address.canonical()), "{login}: {address} belongs to another account");
+    }
+    for slice in new.chunks(SLICE) {
+        store.commit(slice.iter().map(|account| account.insert()).collect::<Transaction>()).await?;
+    }
+    say!("Imported {} account(s).", new.len())?;
+    let locked = new.iter().filter(|account| !account.is_enabled);
+    let remarks: [(_, Vec<_>); 3] = [
+        ("Disabled, as in the file", locked.map(|account| &account.login).collect()),
+        ("Left as they were", old.iter().map(|account| &account.login).collect()),
+        ("Skipped for lack of a password", read.without_password.iter().collect()),
+    ];
+    for (remark, logins) in remarks.into_iter().filter(|(_, logins)| !logins.is_empty()) {
+        say!("{remark}: {}.", output::some_of(logins, 20))?;
+    }
+    Ok(())
+}
+
+async fn ask_password() -> Result<PasswordHash> {
+    let password = if io::stdin().is_terminal() {
+        let password = rpassword::prompt_password("Password: ")?;
+        ensure!(password == rpassword::prompt_password("Again: ")?, "the two passwords differ");
+        password
+    } else {
+        let line = io::stdin().lines().next().context("standard input holds no password")?;
+        line.context("cannot read the password")?.trim_start_matches('\u{FEFF}').to_owned()
+    };
+    PasswordHash::new(password.as_bytes()).await.map_err(|reason| anyhow!(reason))
+}

@@ -1,0 +1,79 @@
+//! Mail from clients that authenticate. What arrives is held, and looked at in the queue.
+
+mod accounts;
+mod limits;
+mod methods;
+mod senders;
+
+use std::fs::File;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+
+use crate::support::*;
+
+const ADA: &str = "ada@example.org";
+const FAR: &str = "bo@far.test";
+const PASSWORD: &str = "correct horse";
+const NOTE: &str = "Subject: hello\n\nHi.\n";
+
+/// Its listener `mx` is a submission port.
+fn builder() -> TestServerBuilder {
+    TestServer::builder().config(
+        "[stage-init]
+         PROGRAM = hold
+         [pepsi-ingress-listener-mx]
+         MODE = starttls
+         CERT_FILE = cert.pem
+         KEY_FILE = key.pem
+         SASL = accounts
+         REQUIRE_AUTH = yes
+         !MYNETWORKS",
+    )
+}
+
+fn start_with_ada(builder: TestServerBuilder) -> TestResult<TestServer> {
+    let server = builder.start()?;
+    run_with_password(&server, &["user", "add", "ada"], PASSWORD)?;
+    Ok(server)
+}
+
+fn run_with_password(server: &TestServer, args: &[&str], password: &str) -> TestResult<String> {
+    server.write_file("password", format!("{password}\r\n"))?;
+    output_of(server.command(args).stdin(File::open(server.path("password"))?))
+}
+
+fn secured(client: Client) -> TestResult<Client> {
+    let mut client = client.hello()?;
+    client.starttls()?;
+    Ok(client)
+}
+
+fn auth(client: &mut Client, authzid: &str, login: &str, password: &str) -> TestResult<Reply> {
+    let response = BASE64_STANDARD.encode(format!("{authzid}\0{login}\0{password}"));
+    client.command(format!("AUTH PLAIN {response}"))
+}
+
+fn try_login(server: &TestServer, login: &str, password: &str) -> TestResult<Reply> {
+    auth(&mut secured(server.connect()?)?, "", login, password)
+}
+
+fn as_ada(server: &TestServer) -> TestResult<Client> {
+    let mut client = secured(server.connect()?)?;
+    auth(&mut client, "", "ada", PASSWORD)?.matching("235 *")?;
+    Ok(client)
+}
+
+/// The members of `origin` that say how the message was authenticated.
+fn proof_of(server: &TestServer, id: &str) -> TestResult<Value> {
+    let state = server.wait_for_row(|row| row.id == id)?.state;
+    let mut origin = state["origin"].as_object().cloned().unwrap_or_default();
+    origin.retain(|name, _| ["auth_", "from_", "trusted_"].iter().any(|p| name.starts_with(p)));
+    assert_eq!(state["local_origin"], !origin.is_empty());
+    Ok(origin.into())
+}
+
+fn queued(server: &TestServer, id: &str) -> TestResult<Mail> {
+    Ok(Mail { bytes: server.run(&["queue", "cat", id])?.into() })
+}

@@ -1,0 +1,75 @@
+//! Trusted relays: servers that authenticate our users for us.
+//!
+//! A hosted service sends all its tenants' mail from the same addresses, so a listener can ask each
+//! message for further proof that it is ours.
+
+use std::net::IpAddr;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use ipnet::IpNet;
+use pepsi_config::{Invalid, options};
+use pepsi_features::account::senders::mailboxes_in;
+use pepsi_mail::{Address, Domain, Header};
+
+options! {
+    pub struct RelayOptions {
+        /// Servers that have authenticated our users, and whose word on the sender is taken.
+        pub trusted_relays: Vec<IpNet>,
+        /// A trusted relay is trusted only for mail whose envelope sender and From are in these.
+        pub relay_sender_domains: Vec<Domain>,
+        /// A trusted relay is trusted only for mail with this field, which is then removed.
+        pub relay_header: Option<String>,
+        /// The secret that RELAY_HEADER must hold.
+        pub relay_header_value: Option<String>,
+    }
+}
+
+impl RelayOptions {
+    pub fn check(&self) -> Result<(), Invalid> {
+        let has_conditions = self.relay_header.is_some() || !self.relay_sender_domains.is_empty();
+        let is_name = |name: &str| name.bytes().all(|b| b.is_ascii_graphic() && b != b':');
+        if let Some(all) = self.trusted_relays.iter().find(|network| network.prefix_len() == 0) {
+            return Err(Invalid::new("TRUSTED_RELAYS", format!("{all} lets everyone relay")));
+        }
+        let (option, reason) = match (&self.relay_header, &self.relay_header_value) {
+            (Some(name), _) if !is_name(name) => ("RELAY_HEADER", "give only the field's name"),
+            (Some(_), None) => ("RELAY_HEADER", "needs RELAY_HEADER_VALUE"),
+            (None, Some(_)) => ("RELAY_HEADER_VALUE", "needs RELAY_HEADER"),
+            _ if has_conditions && self.trusted_relays.is_empty() => {
+                ("TRUSTED_RELAYS", "the RELAY_ options apply to no client without it")
+            }
+            _ => return Ok(()),
+        };
+        Err(Invalid::new(option, reason))
+    }
+
+    pub fn names(&self, client: Option<IpAddr>) -> bool {
+        client.is_some_and(|client| self.trusted_relays.iter().any(|net| net.contains(&client)))
+    }
+
+    /// The null sender leaves the decision to the header.
+    pub fn admits_sender(&self, sender: Option<&Address>) -> bool {
+        let domains = &self.relay_sender_domains;
+        domains.is_empty() || sender.is_none_or(|sender| domains.contains(sender.domain()))
+    }
+
+    pub fn admits_header(&self, header: &Header) -> bool {
+        let is_ours = |from: Vec<Address>| from.iter().all(|from| self.admits_sender(Some(from)));
+        let has_secret = |(name, secret): (&String, &String)| {
+            let is_secret = |text: &[u8]| verify_slices_are_equal(text, secret.as_bytes()).is_ok();
+            header.all(name).any(|field| is_secret(field.text().as_bytes()))
+        };
+        (self.relay_sender_domains.is_empty() || mailboxes_in(header, "From").is_some_and(is_ours))
+            && self
+                .relay_header
+                .as_ref()
+                .zip(self.relay_header_value.as_ref())
+                .is_none_or(has_secret)
+    }
+
+    pub fn remove_secret(&self, header: &mut Header) {
+        if let Some(name) = &self.relay_header {
+            header.remove(name);
+        }
+    }
+}
