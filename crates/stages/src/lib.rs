@@ -4,6 +4,7 @@
 
 mod aliases;
 mod arc;
+mod autocrypt_learn;
 mod bounce;
 mod branch;
 mod custom;
@@ -33,6 +34,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<custom::Custom>(),
     Program::of::<aliases::Aliases>(),
     Program::of::<arc::Arc>(),
+    Program::of::<autocrypt_learn::AutocryptLearn>(),
     Program::of::<bounce::Bounce>(),
     Program::of::<discard::Discard>(),
     Program::of::<dkim_sign::DkimSign>(),

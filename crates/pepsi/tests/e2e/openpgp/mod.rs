@@ -1,6 +1,7 @@
-//! The OpenPGP module against GnuPG and published examples.
+//! OpenPGP against GnuPG and published examples, and learning keys from mail.
 
 mod gnupg;
+mod learn;
 mod vectors;
 
 use anyhow::bail;
