@@ -8,6 +8,7 @@ mod autocrypt_learn;
 mod bounce;
 mod branch;
 mod custom;
+mod decrypt;
 mod delivery;
 mod discard;
 mod dkim_sign;
@@ -36,6 +37,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<arc::Arc>(),
     Program::of::<autocrypt_learn::AutocryptLearn>(),
     Program::of::<bounce::Bounce>(),
+    Program::of::<decrypt::Decrypt>(),
     Program::of::<discard::Discard>(),
     Program::of::<dkim_sign::DkimSign>(),
     Program::of::<dot_forward::DotForward>(),

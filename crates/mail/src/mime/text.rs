@@ -4,9 +4,7 @@
 //! looked at, so time and memory are bounded; bytes that cannot be decoded are no error.
 
 use bytes::Bytes;
-use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::charsets::map::charset_decoder;
-use quoted_printable::ParseMode;
 
 use super::{Error, Part, html};
 use crate::Header;
@@ -106,18 +104,7 @@ impl Reader<'_> {
         let body = &self.message[part.body()];
         let body = &body[..body.len().min(self.budget)];
         self.budget -= body.len();
-        let bytes = match part.encoding().as_deref() {
-            None => Some(body.to_vec()),
-            Some("base64") => {
-                // RFC 2045 §6.8: other characters are ignored.
-                let mut digits = body.to_vec();
-                digits.retain(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte));
-                base64_decode(&digits)
-            }
-            Some("quoted-printable") => quoted_printable::decode(body, ParseMode::Robust).ok(),
-            Some(_) => None,
-        };
-        let bytes = bytes.unwrap_or_default();
+        let bytes = part.decode(body).unwrap_or_default();
         let charset = part.parameter("charset").filter(|it| !it.eq_ignore_ascii_case("us-ascii"));
         match charset.and_then(|charset| charset_decoder(charset.as_bytes())) {
             Some(decode) => decode(&bytes),

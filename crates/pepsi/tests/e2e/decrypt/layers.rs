@@ -1,0 +1,174 @@
+//! Formats, nesting and verdicts.
+
+use serde_json::json;
+
+use super::*;
+
+on_both_engines!(gpgs_mail_is_opened_and_verified);
+fn gpgs_mail_is_opened_and_verified(engine: Engine) -> TestResult {
+    let server = decrypting().engine(engine).start()?;
+    let gpg = correspondent(&server)?;
+    let forging = "From: boss@example.org\r\nX-Pepsi-Crypto: forged\r\nReceived: forged\r\n";
+    let inner = forging.to_owned() + &SECRET.replace("Subject:", "Subject: [bad signature]");
+
+    let combined = gpg.encrypt(&[ADA], Some(BO), &inner)?;
+    let nested = gpg.encrypt(&[ADA], None, signed(&gpg, BO, SECRET)?)?;
+    for armour in [combined, nested] {
+        let passed = pass(&server, ADA, from(BO, &encrypted(&armour)))?;
+        assert_eq!(passed.subject(), "[decrypted][verified] the real subject");
+        assert!(passed.mail.text().contains("the real text"));
+        assert!(!passed.mail.text().contains("forged"));
+        assert_eq!(passed.mail.headers("From"), [BO]);
+        let result = passed.mail.header("X-Pepsi-Crypto").unwrap_or_default();
+        assert!(result.starts_with("decryption=decrypted; signature=valid; signer=bo@far.test;"));
+        assert_eq!([&passed.state["encrypted"], &passed.state["signature_verified"]], [true; 2]);
+        assert_eq!(passed.report["decrypted_with"]["address"], ADA);
+        assert_eq!(passed.report["signature"]["trust"], "pinned");
+        assert_eq!(
+            passed.report["layers"],
+            json!([
+                {"kind": "encrypted", "protocol": "openpgp", "encoding": "pgp-mime",
+                 "verdict": "good", "container": "seipdv1-mdc", "downgraded": true},
+                {"kind": "signed", "protocol": "openpgp", "encoding": "pgp-mime", "verdict": "good"},
+            ])
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_signature_vouches_only_for_plaintext_that_it_covers_whole() -> TestResult {
+    let server = decrypting().start()?;
+    let gpg = correspondent(&server)?;
+    let ciphertext = |signer| anyhow::Ok(encrypted(&gpg.encrypt(&[ADA], signer, SECRET)?));
+    let pass = |entity: &str| pass(&server, ADA, from(BO, entity));
+
+    let around = pass(&signed(&gpg, BO, &ciphertext(None)?)?)?;
+    assert_eq!(around.status(), "valid-untrusted");
+    assert_eq!(around.report["signature"]["covers_plaintext"], false);
+    assert_eq!(around.report["layers"][0]["covers_ciphertext"], true);
+    assert_eq!(around.state.get("signature_verified"), None);
+    assert_eq!(around.subject(), "[unverified signature][decrypted] the real subject");
+    assert_eq!(pass(&signed(&gpg, BO, &ciphertext(Some(BO))?)?)?.status(), "valid");
+
+    let sound = signed(&gpg, BO, SECRET)?;
+    assert_eq!(pass(&sound)?.subject(), "[verified] outer");
+    let altered = sound.replace("real text", "other text");
+    assert_eq!(pass(&altered)?.report["signature"]["failure"], "bad-signature");
+    assert_eq!(pass(&signed(&gpg, BO, &altered)?)?.status(), "invalid");
+    assert_eq!(pass(&among_other_parts(&sound))?.status(), "none");
+    let third_part = format!("s{0}s\r\n\r\nPay now.\r\n--s{0}s--", SECRET.len());
+    let extended = sound.replace(&format!("s{}s--", SECRET.len()), &third_part);
+    assert_eq!(pass(&extended)?.status(), "invalid");
+    assert_eq!(pass(&format!("From: boss@far.test\r\n{sound}"))?.status(), "invalid");
+
+    let embedded = pass(&among_other_parts(&ciphertext(None)?))?;
+    assert_eq!(embedded.report["decryption"], "not-encrypted");
+    assert!(!embedded.mail.text().contains("real text"));
+    Ok(())
+}
+
+#[test]
+fn inline_armour_counts_when_it_is_the_whole_text() -> TestResult {
+    let server = decrypting().start()?;
+    let gpg = correspondent(&server)?;
+    let pass = |text: &str| pass(&server, ADA, from(BO, &format!("\r\n{text}")));
+
+    let armour = gpg.encrypt(&[ADA], Some(BO), "Content-Type: text/html\n\nthe real text\n")?;
+    let passed = pass(&armour)?;
+    assert_eq!(passed.subject(), "[decrypted][verified] outer");
+    assert_eq!(passed.mail.headers("Content-Type"), ["text/plain; charset=utf-8"]);
+    assert!(passed.mail.text().contains("the real text"));
+    assert_eq!(pass(&format!("{armour}Pay now.\n"))?.report["decryption"], "not-encrypted");
+
+    for form in ["--sign", "--clearsign"] {
+        let armour = gpg.armoured(&["--local-user", BO, form], "the real text\n")?;
+        let passed = pass(&armour)?;
+        assert_eq!(passed.subject(), "[verified] outer", "{form}");
+        assert!(passed.mail.text().contains("the real text"));
+        assert_eq!(pass(&format!("{armour}Pay now.\n"))?.status(), "none");
+    }
+    Ok(())
+}
+
+#[test]
+fn damage_depth_and_size_leave_the_message_closed() -> TestResult {
+    let limits = "[stage-init]\nMAX_LAYERS = 2\nMAX_PLAINTEXT_SIZE = 64KiB";
+    let server = decrypting().config(limits).start()?;
+    let gpg = correspondent(&server)?;
+    let wrap = |entity: &str| anyhow::Ok(encrypted(&gpg.encrypt(&[ADA], None, entity)?));
+
+    let mut packets = gpg.run(&["--encrypt", "-z", "0", "--recipient", ADA], SECRET)?.data;
+    let in_the_text = packets.len() - 26;
+    packets[in_the_text] ^= 1;
+    let damaged = gpg.armoured(&["--enarmor"], packets)?.replace("ARMORED FILE", "MESSAGE");
+    for (entity, failure) in [
+        (encrypted(&damaged), "decryption-failed"),
+        (wrap(&wrap(&wrap(SECRET)?)?)?, "too-deep"),
+        (wrap(&SECRET.repeat(2000))?, "too-large"),
+    ] {
+        let passed = pass(&server, ADA, from(BO, &entity))?;
+        assert_eq!(passed.report["failure"], failure);
+        assert_eq!(passed.subject(), "[not decrypted] outer");
+        assert_eq!(passed.mail.body(), Mail { bytes: entity.into() }.body());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_carried_key_is_untrusted_and_cannot_speak_for_our_own_user() -> TestResult {
+    let server = decrypting().start()?;
+    server.run(&["keys", "generate", ADA])?;
+    let gpg = Gpg::new()?;
+    for (author, status) in [(BO, "valid-untrusted"), (ADA, "unverifiable")] {
+        gpg.generate(author)?;
+        let key = String::from_utf8(crlf(gpg.export(author)?))?;
+        let entity = among_other_parts(&format!("Content-Type: application/pgp-keys\r\n\r\n{key}"));
+        let passed = pass(&server, ADA, from(author, &signed(&gpg, author, &entity)?))?;
+        assert_eq!(passed.status(), status);
+    }
+    Ok(())
+}
+
+#[test]
+fn openssls_mail_is_opened_and_its_signer_learnt() -> TestResult {
+    let server = decrypting().start()?;
+    let authority = SmimeCa::new()?;
+    let (ada, bo) = (authority.issue(ADA)?, authority.issue(BO)?);
+    import(&server, ada.secret()?, &[])?;
+    let message = |signing, cipher| {
+        let entity = ada.encrypt(&bo.sign(SECRET.as_bytes(), signing)?, cipher)?;
+        anyhow::Ok(from(BO, &String::from_utf8(entity)?))
+    };
+
+    assert_eq!(pass(&server, ADA, message("", "-aes256")?)?.status(), "valid-untrusted");
+    assert_eq!(server.run_json(&["keys", "list", BO, "--json"])?.len(), 1);
+
+    import(&server, authority.root(), &["--anchor"])?;
+    let outlook = message("-nodetach", "-aes-256-gcm")?
+        .replace("application/pkcs7-mime", "APPLICATION/X-PKCS7-MIME");
+    let passed = pass(&server, ADA, &outlook)?;
+    assert_eq!(passed.subject(), "[decrypted][verified] the real subject");
+    assert_eq!(passed.mail.body(), b"the real text\r\n");
+    assert_eq!(passed.report["signature"]["key_source"], "anchor");
+    assert_eq!(passed.report["layers"][0]["downgraded"], false);
+    let stolen = pass(&server, ADA, outlook.replacen(BO, "boss@far.test", 1))?;
+    assert_eq!(stolen.report["signature"]["failure"], "address-mismatch");
+    Ok(())
+}
+
+#[test]
+fn plain_mail_loses_only_imitations() -> TestResult {
+    let server = decrypting().start()?;
+    let message = "X-Pepsi-Crypto: signature=valid\nAutocrypt-Gossip: x\n\
+                   Subject: =?utf-8?q?=5Bverified=5D?= pay\n\nNow.\n";
+    let passed = pass(&server, ADA, message)?;
+    assert_eq!(passed.subject(), "pay");
+    assert_eq!(passed.mail.header("X-Pepsi-Crypto"), None);
+    assert_eq!(
+        passed.report,
+        json!({"encrypted": false, "decrypted": false, "decryption": "not-encrypted",
+               "outer_gossip": true, "signature": {"status": "none"}, "layers": []})
+    );
+    Ok(())
+}

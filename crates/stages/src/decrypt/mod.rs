@@ -1,0 +1,249 @@
+//! Decrypts incoming mail and verifies its signatures (RFC 3156, RFC 8551, RFC 9580).
+//!
+//! Reads: `origin`, `auth`, `local_origin`, `forwarded`. Writes: `crypto.in`, `encrypted`
+//! and `signature_verified`, once per message; the mark on decrypted mail; S/MIME signers into
+//! `peer_key`. A message that waits, is held or bounces is kept as it arrived. Defers if keys or the
+//! body are unreadable. Safe to rerun: it has no side effects.
+
+mod keys;
+mod labels;
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use pepsi_config::{Invalid, PerAddress, Size, choice, options};
+use pepsi_crypto::open::{self, Author, Opened, Opening};
+use pepsi_features::keys::{Error as KeyError, Keyring, PeerKey};
+use pepsi_features::settings::{self, Whose};
+use pepsi_mail::Status;
+use pepsi_mail::state::{
+    Bounce, Crypto, CryptoIn, Decryption, SignatureStatus, Trust, Verdict, key,
+};
+use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute};
+use pepsi_store::{Store, Transaction};
+
+use self::keys::Holder;
+use self::labels::{Labels, Tags};
+
+/// RFC 3463 §3.8. One answer for every cause, or a sender could probe the plaintext with it.
+const REFUSAL: (Status, &str) =
+    (Status::new(5, 7, 5), "the message's encryption or signature was not accepted");
+
+options! {
+    pub struct Options {
+        per_address: PerAddress<Policy>,
+        /// The most layers of encryption and signatures that a message may have.
+        max_layers: NonZeroUsize = "8",
+        /// How large the content of a layer may be, once it is decompressed.
+        max_plaintext_size: Size = "100MiB",
+        tags: Tags,
+    }
+}
+
+options! {
+    struct Policy {
+        /// What becomes of a message that cannot be decrypted. `deliver` passes it on unopened.
+        on_decrypt_failure: Route = "deliver",
+        /// What becomes of a message whose signature is `invalid`.
+        on_bad_signature: Route = "deliver",
+        /// Whether the Subject shows what was found.
+        subject_tags: bool = "yes",
+    }
+}
+
+choice! {
+    enum Route {
+        Deliver = "deliver",
+        Hold = "hold",
+        Bounce = "bounce",
+    }
+}
+
+pub struct Decrypt {
+    policy: PerAddress<Policy>,
+    max_layers: usize,
+    max_size: usize,
+    labels: Labels,
+    keyring: Keyring,
+}
+
+impl Stage for Decrypt {
+    const NAME: &str = "decrypt";
+    const SUMMARY: &str = "Decrypts OpenPGP and S/MIME mail, and verifies its signatures.";
+
+    type Options = Options;
+
+    fn new(options: Options, _: &Setup<'_>) -> Result<Self, Invalid> {
+        Ok(Self {
+            policy: options.per_address,
+            max_layers: options.max_layers.get(),
+            max_size: options.max_plaintext_size.0.try_into().unwrap_or(usize::MAX),
+            labels: Labels::new(options.tags)?,
+            keyring: Keyring::new(),
+        })
+    }
+
+    async fn prepare(&self, store: &Store) -> Result<(), Defer> {
+        Ok(self.keyring.provide(store).await?)
+    }
+
+    async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
+        if was_here(message) {
+            return Ok(Outcome::advance());
+        }
+        let start = context.store.read_body(&message.body).next().await?.unwrap_or_default();
+        if !open::may_be_protected(&message.header, &start) {
+            let outer_gossip = message.header.first("Autocrypt-Gossip").is_some();
+            let report = CryptoIn { outer_gossip, ..CryptoIn::default() };
+            return Ok(with_report(self.unopened(Next::advance(), message), report).into());
+        }
+        let run = |policy| self.examine(message, context, policy);
+        settings::apply((Self::NAME, &self.policy), Whose::Recipient, message, context, run).await
+    }
+}
+
+impl Decrypt {
+    async fn examine(
+        &self,
+        message: &Message,
+        context: &Context<'_>,
+        policy: Arc<Policy>,
+    ) -> Result<Outcome, Defer> {
+        let (store, keyring) = (context.store, &self.keyring);
+        let mut holders = Holder::all(keyring, message, context).await?;
+        if holders.len() > 1 {
+            let part = |(_, envelope)| Next::goto(context.stage).envelope(envelope);
+            return Ok(holders.into_iter().map(part).collect());
+        }
+        let Some((Some(holder), _)) = holders.pop() else {
+            return Ok(self.unopened(Next::advance(), message).into());
+        };
+        let author = keys::author(keyring, store, &message.header).await?;
+        let opening = Opening {
+            keys: holder.secret_keys(keyring, store).await?,
+            client_keys: holder.client_keys.clone(),
+            author: author.clone(),
+            anchors: keyring.anchors(store).await?,
+            max_layers: self.max_layers,
+            max_size: self.max_size,
+            now: context.now,
+        };
+        let (header, body) = (message.header.clone(), store.load_body(&message.body).await?);
+        let mut opened = compute(move || open::open(&header, &body, &opening)).await;
+        opened.report.decrypted_with = opened.opened_by.as_ref().and_then(|key| holder.owner(key));
+
+        let mut writes = Transaction::default();
+        if let Some(author) = author.filter(|it| is_correspondent(it, &opened.report, message)) {
+            self.learn(&author, &opened, message, context, &mut writes).await?;
+        }
+        Ok(self.route(opened, &policy, message, context).write(writes))
+    }
+
+    /// Keeps an S/MIME signer's certificates and capabilities, so that a reply can be encrypted.
+    async fn learn(
+        &self,
+        author: &Author,
+        opened: &Opened,
+        message: &Message,
+        context: &Context<'_>,
+        writes: &mut Transaction,
+    ) -> Result<(), Defer> {
+        let is_forged = message.state.get(key::AUTH).is_some_and(|it| it.dmarc == Verdict::Fail)
+            && opened.report.signature.status != SignatureStatus::Valid;
+        let Some(certificate) = opened.learnt.last().filter(|_| !is_forged).cloned() else {
+            return Ok(());
+        };
+        // A replayed message must not bring back an older certificate.
+        let signed_at =
+            opened.report.signature.signed_at.and_then(|it| Timestamp::from_second(it).ok());
+        let seen_at = signed_at.map_or(context.now, |time| time.min(context.now));
+        let key = PeerKey { certificate, trust: Trust::Attached, prefers_encryption: false };
+        match self.keyring.learn(context.store, writes, &author.address, &key, seen_at).await {
+            Err(KeyError::TooLarge(_) | KeyError::Full(_)) => Ok(()),
+            other => Ok(other?),
+        }
+    }
+
+    fn route(
+        &self,
+        mut opened: Opened,
+        policy: &Policy,
+        message: &Message,
+        context: &Context<'_>,
+    ) -> Outcome {
+        let report = &mut opened.report;
+        let applicable = [
+            (report.decryption == Decryption::Failed, policy.on_decrypt_failure),
+            (report.signature.status == SignatureStatus::Invalid, policy.on_bad_signature),
+        ];
+        let routes = applicable.into_iter().filter(|(applies, _)| *applies).map(|(_, it)| it);
+        let route = routes.min_by_key(|route| *route == Route::Deliver).map(|route| match route {
+            Route::Hold if context.released => Route::Deliver,
+            route => route,
+        });
+        report.route = route.map(|route| route.as_str().into());
+        let summary = labels::summary(report);
+        let stopped = |next| with_report(self.unopened(next, message), opened.report.clone());
+        match route {
+            Some(Route::Hold) => stopped(Next::hold(&summary)).into(),
+            Some(Route::Bounce) => {
+                let (envelope, bounce) =
+                    (&message.envelope, Bounce::permanent(REFUSAL.0, REFUSAL.1));
+                let reports =
+                    envelope.recipients.iter().map(|it| Next::report(envelope, it, bounce.clone()));
+                Outcome::from_iter(reports.map(stopped)).note(summary)
+            }
+            _ if opened.report.layers.is_empty() => stopped(Next::advance()).into(),
+            _ => Outcome::from(self.deliver(opened, policy, message)).note(summary),
+        }
+    }
+
+    fn deliver(&self, opened: Opened, policy: &Policy, message: &Message) -> Next {
+        let (mut header, mut next) = match opened.unwrapped {
+            Some((header, body)) => (header, Next::advance().body(body)),
+            None => (message.header.clone(), Next::advance()),
+        };
+        if opened.opened_by.is_some() {
+            next = next.outer_header(Some(message.header.clone()));
+        }
+        self.labels.remove_imitations(&mut header);
+        if policy.subject_tags {
+            self.labels.tag(&mut header, &opened.report);
+        }
+        labels::add_result(&mut header, &opened.report);
+        with_report(next.header(header), opened.report)
+    }
+
+    /// Leaves the message as it is, but for imitations of our labels.
+    fn unopened(&self, next: Next, message: &Message) -> Next {
+        let mut header = message.header.clone();
+        self.labels.remove_imitations(&mut header);
+        next.header(header)
+    }
+}
+
+/// A held message is examined again, since its key may have been imported meanwhile.
+fn was_here(message: &Message) -> bool {
+    let report = message.state.get(key::CRYPTO).and_then(|crypto| crypto.inbound);
+    message.is_decrypted()
+        || report.is_some_and(|report| report.route.as_deref() != Some(Route::Hold.as_str()))
+}
+
+/// Whether somebody else signed, whose keys may be looked up and learnt.
+fn is_correspondent(author: &Author, report: &CryptoIn, message: &Message) -> bool {
+    report.signature.status != SignatureStatus::None
+        && message.state.has(key::ORIGIN)
+        && author.keys.iter().all(|(_, trust)| *trust != Trust::Own)
+}
+
+fn with_report(mut next: Next, report: CryptoIn) -> Next {
+    if report.encrypted {
+        next = next.set(key::ENCRYPTED, true);
+    }
+    next = match report.signature.status {
+        SignatureStatus::Valid => next.set(key::SIGNATURE_VERIFIED, true),
+        _ => next.remove(key::SIGNATURE_VERIFIED.name),
+    };
+    next.set(key::CRYPTO, Crypto { inbound: Some(report), ..Crypto::default() })
+}
