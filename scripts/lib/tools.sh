@@ -7,6 +7,7 @@
 # PEPSI_TOOLS to choose the folder; delete it to fetch everything afresh.
 
 debian_packages=(
+    bsd-mailx
     dovecot-imapd
     dovecot-lmtpd
     gpg
@@ -14,6 +15,7 @@ debian_packages=(
     gpgsm
     ldnsutils # signs the zones of nsd
     libio-socket-ssl-perl # TLS for swaks
+    mutt
     nsd
     opendkim
     openssl

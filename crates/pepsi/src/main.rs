@@ -2,6 +2,7 @@
 
 mod commands;
 mod configuration;
+mod invocation;
 mod logging;
 mod output;
 mod privileges;
@@ -9,8 +10,8 @@ mod privileges;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
-use commands::Command;
+use clap::{Parser, Subcommand};
+use commands::{Command, Exit};
 
 /// Messages are made on one thread and freed on another, which the C library's allocator is slow at.
 #[global_allocator]
@@ -31,7 +32,8 @@ fn main() -> ExitCode {
     if let Some(exit) = pepsi_privilege::take_over(pepsi_stages::run_job) {
         return exit;
     }
-    let Cli { config, command } = Cli::parse();
+    let words = invocation::normalize(std::env::args_os().collect(), Command::has_subcommand);
+    let Cli { config, command } = Cli::parse_from(words);
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.run(config));
         // Dropping the tasks kills their workers. Whatever still blocks a thread has been given up.
@@ -45,7 +47,7 @@ fn main() -> ExitCode {
             // These begin with file and line, where editors look for them.
             let prefix = if error.is::<pepsi_config::Problems>() { "" } else { "pepsi: " };
             eprintln!("{prefix}{error:#}");
-            ExitCode::FAILURE
+            error.downcast_ref().map_or(ExitCode::FAILURE, |exit: &Exit| (exit.code as u8).into())
         }
     }
 }

@@ -7,6 +7,7 @@ mod local;
 mod queue;
 mod reference;
 mod secret;
+mod sendmail;
 mod serve;
 mod services;
 mod settings;
@@ -14,11 +15,13 @@ mod tlsrpt;
 mod trace;
 mod user;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use pepsi_store::QueueId;
+pub use sendmail::Exit;
 use services::Service;
 
 use crate::configuration::DEFAULT_PATH;
@@ -57,6 +60,15 @@ pub enum Command {
     /// List and rotate the secrets behind SRS addresses and stored private keys
     #[command(subcommand)]
     Secret(secret::Command),
+    /// Send the message on standard input, with the flags of the traditional command
+    Sendmail {
+        #[arg(value_name = "FLAG_OR_RECIPIENT")]
+        arguments: Vec<OsString>,
+    },
+    /// List the queue in the traditional layout
+    Mailq,
+    /// Check the alias files
+    Newaliases,
     /// See and change the settings of addresses and domains
     #[command(subcommand)]
     Settings(settings::Command),
@@ -92,6 +104,9 @@ impl Command {
             Self::Keys(command) => command.run(path).await,
             Self::Queue(command) => command.run(path).await,
             Self::Secret(command) => command.run(path).await,
+            Self::Sendmail { arguments } => Ok(sendmail::run(path, arguments).await?),
+            Self::Mailq => Ok(sendmail::run(path, vec!["-bp".into()]).await?),
+            Self::Newaliases => Ok(sendmail::run(path, vec!["-bi".into()]).await?),
             Self::Settings(command) => command.run(path).await,
             Self::Trace(arguments) => arguments.run(path).await,
             Self::User(command) => command.run(path).await,

@@ -20,6 +20,7 @@ mod postfix;
 mod queue;
 mod reports;
 mod secrets;
+mod sendmail;
 mod settings;
 mod signing;
 mod smarthost;

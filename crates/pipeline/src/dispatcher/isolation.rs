@@ -54,6 +54,8 @@ impl Isolation {
 
     async fn run_child(&self, id: QueueId) -> std::io::Result<ExitStatus> {
         let mut command = Command::new(&self.program);
+        // Under a name such as `pepsi-serve` it would act as that command.
+        command.arg0("pepsi");
         command.args(&self.arguments).arg(id.to_string()).stdin(Stdio::piped()).kill_on_drop(true);
         let mut child = command.stdout(pepsi_privilege::share_helper()?).spawn()?;
         tracing::warn!(%id, pid = child.id(), "running alone, after two crashes in a row");

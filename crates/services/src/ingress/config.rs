@@ -18,14 +18,13 @@ use pepsi_net::tls::server::ServerTls;
 use pepsi_pipeline::Site;
 use pepsi_smtp::server::Settings;
 
-use super::milters;
-use super::screen;
 use super::sender::SenderOptions;
 use super::socket::{Endpoint, FileMode};
 use super::submission::AuthOptions;
+use super::{milters, screen, sendmail};
 use crate::acceptor::{self, Ports, Rules};
 
-const SECTION: &str = "pepsi-ingress";
+pub(super) const SECTION: &str = "pepsi-ingress";
 const LISTENER_PREFIX: &str = "pepsi-ingress-listener-";
 const LISTENER_SECTION: &str = "pepsi-ingress-listener-NAME";
 
@@ -35,6 +34,8 @@ pub const SECTIONS: &[&str] = &[SECTION, LISTENER_SECTION];
 /// All that ingress needs, checked, with its certificates loaded.
 pub struct Config {
     pub(super) listeners: Vec<Arc<Listener>>,
+    /// The one that is always there.
+    pub(super) sendmail: Arc<Listener>,
     pub senders: Arc<SenderRules>,
     /// Sockets that were bound ahead of the start.
     pub(super) ports: Ports,
@@ -80,6 +81,8 @@ options! {
         pub filtering: milters::Options,
         pub senders: senders::SenderOptions,
         pub quota: Quota,
+        /// The only UNIX logins that may use `sendmail`. Without it, all.
+        sendmail_logins: Vec<String>,
         pub throttle: ThrottleOptions,
     }
 }
@@ -140,27 +143,26 @@ impl Config {
         let load =
             |ingress: &IngressOptions| SenderRules::load(&ingress.senders, site).map(Arc::new);
         let senders = ingress.as_ref().and_then(|ingress| problems.absorb(load(ingress)));
+        let listener = |name: &str, (options, tls)| {
+            let (ingress, senders) = ingress.clone().zip(senders.clone())?;
+            let (name, smtp, site) = (name.to_owned(), ingress.smtp(site), site.clone());
+            Some(Arc::new(Listener { name, options, tls, ingress, smtp, senders, site }))
+        };
         let mut listeners: Vec<Arc<Listener>> = Vec::new();
         for (name, section) in file.sections(LISTENER_PREFIX) {
             let Some((options, tls)) = problems.absorb(read_listener(section)) else { continue };
             if let Some(invalid) = acceptor::clash(&listeners, &options.listen) {
                 problems.push(section.locate(invalid));
             }
-            if let Some((ingress, senders)) = ingress.clone().zip(senders.clone()) {
-                let (name, smtp, site) = (name.to_owned(), ingress.smtp(site), site.clone());
-                listeners.push(Arc::new(Listener {
-                    name,
-                    options,
-                    tls,
-                    ingress,
-                    smtp,
-                    senders,
-                    site,
-                }));
-            }
+            listeners.extend(listener(name, (options, tls)));
         }
-        match senders {
-            Some(senders) => problems.or(Self { listeners, ports: Ports::new(), senders }),
+        let logins = ingress.as_ref().map_or(&[][..], |ingress| &ingress.sendmail_logins);
+        let built_in = sendmail::listener_section(site, logins).and_then(|it| read_listener(&it));
+        let sendmail = problems.absorb(built_in).and_then(|it| listener(sendmail::LISTENER, it));
+        match senders.zip(sendmail) {
+            Some((senders, sendmail)) => {
+                problems.or(Self { listeners, sendmail, ports: Ports::new(), senders })
+            }
             None => Err(problems),
         }
     }

@@ -52,10 +52,23 @@ pub fn begin(
     listener: Arc<Listener>,
     shared: &Arc<Shared>,
 ) -> impl Future<Output = ()> + use<> {
+    let has_peercred = listener.options.auth.auth_peercred != Some(false);
+    let uid = socket::peer_uid(&stream).filter(|_| has_peercred);
+    begin_as(uid, stream, client, is_in_mynetworks, listener, shared)
+}
+
+/// `uid` is the local user who is proven to be the client.
+pub fn begin_as(
+    uid: Option<u32>,
+    stream: Stream,
+    client: Option<IpAddr>,
+    is_in_mynetworks: bool,
+    listener: Arc<Listener>,
+    shared: &Arc<Shared>,
+) -> impl Future<Output = ()> + use<> {
     let limits = &listener.ingress;
     let (auth, standing) =
         (&listener.options.auth, Standing::new(&listener, client, is_in_mynetworks));
-    let uid = socket::peer_uid(&stream).filter(|_| auth.auth_peercred != Some(false));
     let seat = shared.seats.take(
         client.filter(|_| !is_in_mynetworks),
         limits.max_connections.get(),

@@ -14,6 +14,7 @@ mod proxy;
 mod received;
 mod screen;
 mod sender;
+pub mod sendmail;
 mod submission;
 
 use std::net::IpAddr;
@@ -42,6 +43,7 @@ const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 /// The running listeners and their sessions.
 pub struct Ingress {
     acceptors: Acceptors<Listener>,
+    sendmail: sendmail::Service,
     shared: Arc<Shared>,
 }
 
@@ -57,12 +59,13 @@ struct Shared {
 
 impl Ingress {
     /// Binds every listener, then serves.
-    pub async fn start(config: Config, intake: Intake) -> Result<Self, BindError> {
+    pub async fn start(mut config: Config, intake: Intake) -> Result<Self, BindError> {
         let (seats, meters, logins, sessions, stop) = Default::default();
         let shared = Arc::new(Shared { intake, seats, meters, logins, sessions, stop });
-        let admitting = shared.clone();
-        let admit = move |stream, peer, listener| admit(stream, peer, listener, &admitting);
-        let mut ingress = Self { acceptors: Acceptors::new(admit), shared };
+        let acceptors = shared.acceptors();
+        acceptors.bind_new(&config.listeners, &mut config.ports)?;
+        let sendmail = sendmail::Service::start(config.sendmail.clone(), shared.clone()).await;
+        let mut ingress = Self { acceptors, sendmail, shared };
         ingress.reload(config).await?;
         Ok(ingress)
     }
@@ -72,22 +75,30 @@ impl Ingress {
     pub async fn reload(&mut self, mut config: Config) -> Result<(), BindError> {
         self.acceptors.bind_new(&config.listeners, &mut config.ports)?;
         self.acceptors.apply(&config.listeners, config.ports).await;
+        self.sendmail.reload(config.sendmail).await;
         if config.listeners.is_empty() {
-            warn!("no [pepsi-ingress-listener-NAME] section, so no mail can arrive here");
+            warn!("no [pepsi-ingress-listener-NAME] section, so only sendmail brings mail here");
         }
         Ok(())
     }
 
     /// Closes the sockets, sends idle clients away, and waits for the messages under way.
     pub async fn stop(self) {
-        let rules = self.acceptors.close().await;
-        let patience = rules.map_or(Duration::ZERO, |rules| rules.ingress.timeouts.stop_timeout);
+        self.acceptors.close().await;
+        let patience = self.sendmail.close().await.ingress.timeouts.stop_timeout;
         self.shared.stop.cancel();
         self.shared.sessions.close();
         if timeout(patience + COMMIT_PATIENCE, self.shared.sessions.wait()).await.is_err() {
             let sessions = self.shared.sessions.len();
             warn!(sessions, "stopping without an answer to some clients, who will send again");
         }
+    }
+}
+
+impl Shared {
+    fn acceptors(self: &Arc<Self>) -> Acceptors<Listener> {
+        let shared = self.clone();
+        Acceptors::new(move |stream, peer, listener| admit(stream, peer, listener, &shared))
     }
 }
 

@@ -11,7 +11,7 @@ use clap::Subcommand;
 use pepsi_config::{StageName, Value};
 use pepsi_pipeline::operator::Action;
 use pepsi_store::QueueId;
-use selection::Selection;
+pub use selection::Selection;
 pub use show::status;
 
 use crate::configuration::open_store;

@@ -1,0 +1,89 @@
+//! `mailq`: the queue and the drop folder in Postfix's layout, which monitoring scripts read.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use pepsi_mail::state::key;
+use pepsi_mail::{Envelope, clean};
+use pepsi_services::ingress::sendmail::Counter;
+use pepsi_store::{Row, Status};
+
+use super::{Code, Exit};
+use crate::commands::queue::Selection;
+use crate::configuration::open_store;
+use crate::{output, say};
+
+#[derive(Default)]
+struct Listing {
+    count: u64,
+    bytes: u64,
+}
+
+pub async fn run(path: &Path) -> Result<(), Exit> {
+    let counter = super::counter(path)?;
+    let dropped = counter.dropped().map_err(|error| {
+        Code::NoPerm.because(format!("only root and the server's user can see the queue: {error}"))
+    });
+    drop(dropped?);
+    match list(path, &counter).await {
+        Err(error) if !output::is_broken_pipe(&error) => Err(Code::Unavailable.because(error)),
+        _ => Ok(()),
+    }
+}
+
+async fn list(path: &Path, counter: &Counter) -> Result<()> {
+    let (store, mut listing) = (open_store(path).await?, Listing::default());
+    let list_page = async |rows: Vec<Row>| {
+        for row in rows {
+            let mark = match row.status {
+                Status::Running => "*",
+                Status::Failed | Status::Timeout => "!",
+                _ if row.is_held() => "!",
+                _ => "",
+            };
+            let (id, message) = (format!("{}{mark}", row.id), &row.message);
+            let error =
+                message.state.get(key::DISPATCH_ERROR).or(message.state.get(key::LAST_ERROR));
+            listing.add(id, message.size(), row.arrived_at, &message.envelope, error)?;
+        }
+        Ok(())
+    };
+    Selection::default().for_each_page(&store, list_page).await?;
+    for mail in counter.dropped()? {
+        let note = Some("waits in the drop folder".into());
+        listing.add(mail.name, mail.size, mail.dropped_at, &mail.envelope, note)?;
+    }
+    match listing.count {
+        0 => say!("Mail queue is empty")?,
+        1 => say!("-- {} Kbytes in 1 Request.", listing.bytes / 1024)?,
+        count => say!("-- {} Kbytes in {count} Requests.", listing.bytes / 1024)?,
+    }
+    Ok(())
+}
+
+impl Listing {
+    fn add(
+        &mut self,
+        id: impl Display,
+        size: u64,
+        time: Timestamp,
+        envelope: &Envelope,
+        note: Option<String>,
+    ) -> Result<()> {
+        if self.count == 0 {
+            say!("-Queue ID-  --Size-- ----Arrival Time---- -Sender/Recipient-------")?;
+        }
+        (self.count, self.bytes) = (self.count + 1, self.bytes.saturating_add(size));
+        let sender = envelope.sender.as_ref().map_or("MAILER-DAEMON", |it| it.as_str());
+        say!("{id:<11} {size:>8} {}  {sender}", time.strftime("%a %b %e %H:%M:%S"))?;
+        if let Some(note) = note {
+            say!("({})", clean(note))?;
+        }
+        for recipient in envelope.addresses() {
+            say!("{:42}{recipient}", "")?;
+        }
+        Ok(say!("")?)
+    }
+}

@@ -1,0 +1,189 @@
+//! Takes mail from the drop folder into the queue.
+//!
+//! A file goes only after its commit, so a crash can duplicate it but not lose it. Its submitter
+//! was told that it is safe, so a file that is refused is set aside and reported, not removed.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use nix::unistd::User;
+use pepsi_mail::compose::{self, Letter};
+use pepsi_mail::{Address, Envelope, State, clean};
+use pepsi_pipeline::{Arrival, Event, Kind, Message};
+use pepsi_store::{Transaction, later};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tracing::{error, warn};
+
+use super::drop_folder::{DropFolder, Dropped, changed_at};
+use crate::ingress::config::Listener;
+use crate::ingress::{Shared, conversation};
+
+const RETRY: Duration = Duration::from_secs(60);
+/// After this, whoever was writing a file is gone.
+const DRAFT_LIFETIME: Duration = Duration::from_secs(86_400);
+const BUFFER: usize = 64 << 10;
+
+/// One look at the folder.
+struct Round<'a> {
+    listener: Arc<Listener>,
+    shared: &'a Arc<Shared>,
+    now: Timestamp,
+}
+
+/// Runs for as long as the sender of `rules` exists.
+pub async fn run(mut rules: watch::Receiver<Arc<Listener>>, shared: &Arc<Shared>) {
+    let mut resting = HashMap::<OsString, Timestamp>::new();
+    loop {
+        let listener = rules.borrow_and_update().clone();
+        let patience = listener.ingress.timeouts.stop_timeout;
+        let round = Round { listener, shared, now: shared.intake.store().now() };
+        resting.retain(|_, until| *until > round.now);
+        let folder = round.folder();
+        let names = spawn_blocking(move || folder.names()).await.ok().and_then(Result::ok);
+        for name in names.into_iter().flatten() {
+            if rules.has_changed().is_err() {
+                return;
+            }
+            if resting.contains_key(&name) {
+                continue;
+            }
+            let result = tokio::select! {
+                result = round.pick_up(&name) => result,
+                () = overdue(rules.clone(), patience) => return,
+            };
+            if let Err(error) = result {
+                warn!(file = clean(name.as_encoded_bytes()), "dropped mail must wait: {error}");
+                resting.insert(name, later(round.now, RETRY));
+            }
+        }
+        let interval = shared.intake.pipeline().options.poll_interval;
+        if let Ok(Err(_)) = tokio::time::timeout(interval, rules.changed()).await {
+            return;
+        }
+    }
+}
+
+/// A stop waits for the file under way, but not for a database that does not answer.
+async fn overdue(mut rules: watch::Receiver<Arc<Listener>>, patience: Duration) {
+    while rules.changed().await.is_ok() {}
+    tokio::time::sleep(patience).await;
+}
+
+impl Round<'_> {
+    fn folder(&self) -> DropFolder {
+        DropFolder::new(&self.listener.site.data_dir)
+    }
+
+    async fn pick_up(&self, name: &OsStr) -> io::Result<()> {
+        let path = self.folder().path().join(name);
+        if name.as_encoded_bytes().starts_with(b".") {
+            let is_old = |it| later(changed_at(&it), DRAFT_LIFETIME) < self.now;
+            if fs::symlink_metadata(&path).is_ok_and(is_old) {
+                fs::remove_file(&path).or_else(|_| self.set_aside(&path).map(drop))?;
+            }
+            return Ok(());
+        }
+        let (folder, name) = (self.folder(), name.to_owned());
+        match spawn_blocking(move || folder.open(&name)).await? {
+            Ok(dropped) => self.submit(dropped, &path).await,
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::PermissionDenied) =>
+            {
+                let kept = self.set_aside(&path)?;
+                warn!("{} was in the drop folder, but is no mail: {error}", kept.display());
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn submit(&self, mut dropped: Dropped, path: &Path) -> io::Result<()> {
+        if dropped.size > self.listener.ingress.max_message_size.0 {
+            return self.give_up(&dropped, path, "it is larger than MAX_MESSAGE_SIZE").await;
+        }
+        let (mail, dropped) = spawn_blocking(move || (dropped.claim(), dropped)).await?;
+        let Some(mut mail) = mail? else { return Ok(()) };
+        let connect = || {
+            let (ours, theirs) = tokio::io::duplex(BUFFER);
+            let (listener, uid) = (self.listener.clone(), Some(dropped.uid));
+            let session =
+                conversation::begin_as(uid, Box::new(theirs), None, false, listener, self.shared);
+            self.shared.sessions.spawn(session);
+            std::future::ready(Ok(ours))
+        };
+        let mut refusals = Vec::new();
+        let result = mail.submit(connect, &mut refusals).await;
+        let mut reasons = Vec::from_iter(refusals.iter().map(ToString::to_string));
+        let lifetime = self.shared.intake.pipeline().options.defer_lifetime;
+        match result {
+            Err(error) if self.now < later(dropped.dropped_at, lifetime) => return Err(error),
+            Err(error) => reasons.push(format!("deferred for longer than DEFER_LIFETIME: {error}")),
+            Ok(()) if reasons.is_empty() => return fs::remove_file(path),
+            Ok(()) => {}
+        }
+        self.give_up(&dropped, path, &reasons.join("\n")).await
+    }
+
+    /// Tells the file's owner, whose stated sender may be forged, and the postmaster, who has the file.
+    async fn give_up(&self, dropped: &Dropped, path: &Path, reasons: &str) -> io::Result<()> {
+        let (site, intake, uid) = (&self.listener.site, &self.shared.intake, dropped.uid);
+        let kept = self.set_aside(path)?;
+        error!(uid, file = %kept.display(), "dropped mail is refused: {}", clean(reasons));
+        let user = spawn_blocking(move || User::from_uid(uid.into())).await?.ok().flatten();
+        let owner = user.and_then(|user| Address::new(&user.name, site.main_domain()).ok());
+        let recipients = Vec::from_iter(dropped.envelope.addresses().map(Address::as_str));
+        let text = format!(
+            "A message that uid {uid} gave to sendmail on {} at {} had to wait,\n\
+             and has now been refused:\n\n{reasons}\n\n\
+             Where only some recipients are named above, the others got it. It was for:\n\n{}\n\n\
+             The postmaster can find it in {}.\n",
+            site.hostname,
+            dropped.dropped_at,
+            recipients.join("\n"),
+            kept.display(),
+        );
+        let letter = Letter {
+            from: site.postmaster(),
+            from_name: None,
+            to: owner.clone().unwrap_or_else(|| site.postmaster()),
+            subject: "Mail given to sendmail was not delivered".into(),
+            text,
+            date: self.now,
+            hostname: site.hostname.clone(),
+        };
+        let (header, body) = letter.compose();
+        let readers = owner.into_iter().filter(|owner| *owner != site.postmaster());
+        let envelope = Envelope::new(None, readers.chain([site.postmaster()]));
+        let arrival = Arrival {
+            id: intake.store().next_id().await.map_err(io::Error::other)?,
+            stage: intake.pipeline().site.outbound_stage.clone(),
+            message: Message {
+                envelope,
+                header,
+                body: body.into(),
+                state: State::NULL,
+                outer_header: None,
+            },
+            event: Event::new(Kind::Created, "notice of refused sendmail mail"),
+            writes: Transaction::default(),
+        };
+        intake.accept(arrival).await.map(drop).map_err(io::Error::other)
+    }
+
+    /// Moves it, unopened and under a name of ours, to where only the postmaster can look.
+    fn set_aside(&self, path: &Path) -> io::Result<PathBuf> {
+        let folder = self.listener.site.data_dir.join("refused");
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let kept = folder.join(format!("{}-{}", self.now.as_second(), compose::unique_token()));
+        fs::rename(path, &kept).map(|()| kept)
+    }
+}
