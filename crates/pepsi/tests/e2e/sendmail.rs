@@ -230,3 +230,18 @@ fn only_what_sendmail_wrote_is_picked_up() -> TestResult {
     assert_eq!(host.server.queue()?.len(), 2);
     Ok(())
 }
+
+#[test]
+fn newaliases_names_the_faulty_line() -> TestResult {
+    let stages = "[stage-init]\nPROGRAM = aliases\nFILE = aliases\nNEXT_STAGE = out
+                  [stage-out]\nPROGRAM = hold";
+    let server = TestServer::builder().config(stages).file("aliases", "ann: bo\r\n").build()?;
+    server.run(&["newaliases"])?;
+
+    server.write_file("aliases", "ann: bo\r\ncy:\r\n")?;
+    let output = server.command(&["newaliases"]).output()?;
+    let complaint = String::from_utf8(output.stderr)?;
+    assert_eq!(output.status.code(), Some(78), "{complaint}");
+    assert!(complaint.contains("aliases:2: "), "{complaint}");
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! Mail from clients that authenticate. What arrives is held, and looked at in the queue.
 
 mod accounts;
+mod journey;
 mod limits;
 mod methods;
 mod senders;
