@@ -132,3 +132,14 @@ fn a_stored_value_gone_bad_is_reported_and_passed_over() -> TestResult {
     assert!(server.run(&["trace", &id])?.contains("vacation.range of ann@example.org is ignored"));
     Ok(())
 }
+
+#[test]
+fn mail_to_an_alias_is_answered() -> TestResult {
+    let aliasing = "[stage-init]\nPROGRAM = aliases\nFILE = aliases";
+    let builder = answering(Engine::Sqlite).config(aliasing).file("aliases", "team: ann, cy\n");
+    let server = with_ann_away(builder)?;
+    server.send(BO, &["team@example.org"], "To: team@example.org\n\nHi.\n")?;
+    let [notice] = &mailbox(&server, "bo")?[..] else { anyhow::bail!("expected one notice") };
+    assert!(notice.header("From").is_some_and(|from| from.contains(ANN)), "{notice:?}");
+    Ok(())
+}
