@@ -6,6 +6,7 @@ pub mod autocrypt;
 mod key;
 pub mod open;
 pub mod openpgp;
+pub mod seal;
 pub mod smime;
 
 use jiff::Timestamp;

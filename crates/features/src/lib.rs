@@ -8,6 +8,7 @@ pub mod account;
 pub mod alias;
 pub mod auto_reply;
 pub mod day;
+pub mod discovery;
 pub mod dmarc_result;
 pub mod greylist;
 pub mod keys;

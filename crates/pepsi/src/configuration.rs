@@ -7,7 +7,7 @@ use pepsi_config::{ConfigFile, OptionDoc, Problems};
 use pepsi_features::settings::Catalogue;
 use pepsi_pipeline::{DispatchOptions, Pipeline, Site};
 use pepsi_privilege::Policy;
-use pepsi_services::{ingress, reports, web};
+use pepsi_services::{ingress, keydisc, reports, web};
 use pepsi_store::Store;
 
 use crate::privileges;
@@ -22,6 +22,7 @@ pub struct Configuration {
 
 pub struct ServiceConfigs {
     pub ingress: ingress::Config,
+    pub keydisc: keydisc::Config,
     pub reports: reports::Config,
     pub web: web::Config,
 }
@@ -30,7 +31,13 @@ impl Configuration {
     pub fn read(path: &Path) -> Result<Self, Problems> {
         let file = ConfigFile::read(path)?;
         let mut problems = Problems::default();
-        let sections = [Pipeline::SECTIONS, ingress::SECTIONS, reports::SECTIONS, web::SECTIONS];
+        let sections = [
+            Pipeline::SECTIONS,
+            ingress::SECTIONS,
+            keydisc::SECTIONS,
+            reports::SECTIONS,
+            web::SECTIONS,
+        ];
         problems.absorb(file.check_sections(&sections.concat()));
         let pipeline = problems.absorb(Pipeline::read(&file, pepsi_stages::PROGRAMS));
         // The pipeline has reported any fault in `[pepsi]`.
@@ -42,9 +49,15 @@ impl Configuration {
             problems.push(file.section(Site::SECTION).locate(invalid));
         }
         let ingress = site.and_then(|site| problems.absorb(ingress::Config::read(&file, &site)));
+        let keydisc = problems.absorb(keydisc::Config::from_file(&file));
         let reports = problems.absorb(reports::Config::read(&file));
         let whole = || {
-            let services = ServiceConfigs { ingress: ingress?, reports: reports?, web: web? };
+            let services = ServiceConfigs {
+                ingress: ingress?,
+                keydisc: keydisc?,
+                reports: reports?,
+                web: web?,
+            };
             let pipeline = pipeline?;
             Some(Self { policy: privileges::policy(&file, &pipeline.site), pipeline, services })
         };
@@ -59,6 +72,7 @@ impl Configuration {
         let mut docs = [
             Pipeline::docs(),
             ingress::Config::docs(),
+            keydisc::Config::sections(),
             reports::Config::sections(),
             web::Config::docs(),
         ]

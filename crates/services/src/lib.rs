@@ -2,6 +2,7 @@
 
 mod acceptor;
 pub mod ingress;
+pub mod keydisc;
 pub mod reports;
 mod seats;
 mod socket;

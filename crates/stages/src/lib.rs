@@ -14,6 +14,7 @@ mod discard;
 mod dkim_sign;
 mod dot_forward;
 mod edit_settings;
+mod encrypt;
 mod hold;
 mod mailbox;
 mod milter;
@@ -42,6 +43,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<dkim_sign::DkimSign>(),
     Program::of::<dot_forward::DotForward>(),
     Program::of::<edit_settings::EditSettings>(),
+    Program::of::<encrypt::Encrypt>(),
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
     Program::of::<milter::Milter>(),

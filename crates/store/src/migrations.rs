@@ -36,6 +36,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0007_keys"),
     migration!("0008_settings"),
     migration!("0009_accounts"),
+    migration!("0010_key_request"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -46,6 +47,7 @@ pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     ("dmarc_result", "day, domain, digest"),
     ("greylist", "slot"),
     ("mta_sts_policy", "domain"),
+    ("key_request", "address"),
     ("once", "name"),
     ("peer_key", "address, trust, fingerprint"),
     ("sending_count", "login"),

@@ -122,6 +122,16 @@ pub fn owner(address: &Address) -> Address {
     Address::new(&address.user(), address.domain()).unwrap_or_else(|_| address.clone())
 }
 
+/// The addresses at `domain` that have an identity or a client key.
+pub async fn owners_at(store: &Store, domain: &pepsi_mail::Domain) -> Result<Vec<Address>> {
+    let select = "SELECT mailbox FROM identity WHERE mailbox LIKE $1
+                  UNION SELECT mailbox FROM client_key WHERE mailbox LIKE $1";
+    let found: Vec<String> =
+        store.query_column(pepsi_store::sql!(select, format!("%@{domain}"))).await?;
+    let addresses = found.iter().filter_map(|mailbox| mailbox.parse::<Address>().ok());
+    Ok(addresses.filter(|address| address.domain() == domain).collect())
+}
+
 /// What `certificate` can do for `address` now.
 pub fn purposes(store: &Store, certificate: &Certificate, address: &Address) -> Vec<Purpose> {
     let mut purposes = vec![Purpose::Encrypt, Purpose::Sign];

@@ -84,6 +84,26 @@ impl Resolver {
         .await
     }
 
+    pub async fn validated_openpgpkey(&self, name: &str) -> Result<Answer<Vec<u8>>, Error> {
+        self.validated(name, RecordType::OPENPGPKEY, |data| match data {
+            RData::OPENPGPKEY(record) => Some(record.public_key.clone()),
+            _ => None,
+        })
+        .await
+    }
+
+    /// Only records that hold a person's whole certificate, since a hash cannot be encrypted to.
+    pub async fn validated_smimea(&self, name: &str) -> Result<Answer<Vec<u8>>, Error> {
+        self.validated(name, RecordType::SMIMEA, |data| {
+            let RData::SMIMEA(record) = data else { return None };
+            let tlsa = &record.0;
+            let form: [u8; 3] =
+                [tlsa.cert_usage.into(), tlsa.selector.into(), tlsa.matching.into()];
+            (form == [3, 0, 0]).then(|| tlsa.cert_data.clone())
+        })
+        .await
+    }
+
     /// Whether no answer is secure because the name servers turned out not to support DNSSEC.
     pub fn lacks_dnssec(&self) -> bool {
         self.1.lacks_dnssec()

@@ -38,6 +38,8 @@ pub enum Command {
     Ingress,
     /// Only run the queue through the pipeline
     Dispatch,
+    /// Only look for correspondents' keys
+    Keydisc,
     /// Only serve the public web pages
     Web,
     /// Only send the daily reports, or show them
@@ -96,6 +98,7 @@ impl Command {
             Self::Serve { local: None } => serve::run(path, Service::ALL).await,
             Self::Ingress => serve::run(path, &[Service::Ingress]).await,
             Self::Dispatch => serve::run(path, &[Service::Dispatch]).await,
+            Self::Keydisc => serve::run(path, &[Service::Keydisc]).await,
             Self::Web => serve::run(path, &[Service::Web]).await,
             Self::Tlsrpt { command: None } => serve::run(path, &[Service::Reports]).await,
             Self::Tlsrpt { command: Some(command) } => command.run(path).await,

@@ -5,6 +5,7 @@
 use anyhow::{Result, ensure};
 use pepsi_pipeline::{Dispatcher, Intake, Isolation, SharedPipeline};
 use pepsi_services::ingress::Ingress;
+use pepsi_services::keydisc::KeyDiscovery;
 use pepsi_services::reports::Reporter;
 use pepsi_services::web::Web;
 use pepsi_store::Store;
@@ -15,12 +16,14 @@ use crate::configuration::ServiceConfigs;
 pub enum Service {
     Ingress,
     Dispatch,
+    Keydisc,
     Reports,
     Web,
 }
 
 impl Service {
-    pub const ALL: &[Self] = &[Self::Ingress, Self::Dispatch, Self::Reports, Self::Web];
+    pub const ALL: &[Self] =
+        &[Self::Ingress, Self::Dispatch, Self::Keydisc, Self::Reports, Self::Web];
 }
 
 impl ServiceConfigs {
@@ -49,6 +52,7 @@ pub struct Common {
 pub struct Running {
     dispatcher: Option<Dispatcher>,
     ingress: Option<Ingress>,
+    keydisc: Option<KeyDiscovery>,
     reporter: Option<Reporter>,
     web: Option<Web>,
 }
@@ -72,6 +76,9 @@ impl Running {
         if wanted.contains(&Service::Web) {
             self.web = Some(Web::start(configs.web, intake.clone()).await?);
         }
+        if wanted.contains(&Service::Keydisc) {
+            self.keydisc = Some(KeyDiscovery::start(configs.keydisc, intake.clone()));
+        }
         if wanted.contains(&Service::Reports) {
             self.reporter = Some(Reporter::start(configs.reports, intake));
         }
@@ -89,6 +96,9 @@ impl Running {
         if let Some(web) = &mut self.web {
             web.reload(configs.web).await;
         }
+        if let Some(keydisc) = &self.keydisc {
+            keydisc.reload(configs.keydisc);
+        }
         if let Some(reporter) = &self.reporter {
             reporter.reload(configs.reports);
         }
@@ -97,6 +107,7 @@ impl Running {
 
     /// The dispatcher last, so that what the others still queue can still be delivered.
     pub async fn stop(self) {
+        drop(self.keydisc);
         if let Some(reporter) = self.reporter {
             reporter.stop().await;
         }

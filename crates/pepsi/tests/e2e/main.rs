@@ -10,6 +10,7 @@ mod config;
 mod decrypt;
 mod dispatcher;
 mod durability;
+mod encrypt;
 mod http;
 mod ingress;
 mod internet;

@@ -7,6 +7,7 @@
 mod config;
 mod connection;
 mod page;
+mod wkd;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -32,6 +33,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 fn routes() -> Router<Intake> {
     Router::new()
         .route("/style.css", get(page::style))
+        .merge(wkd::routes())
         .fallback(async || page::Refusal::NOT_FOUND)
         .method_not_allowed_fallback(async || {
             page::Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This page cannot be used that way.")

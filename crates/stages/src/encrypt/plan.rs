@@ -1,0 +1,192 @@
+//! What is to be done for one recipient: which key to use, or why there is none.
+
+use std::fmt;
+
+use pepsi_config::{choose, value};
+use pepsi_crypto::{Certificate, Purpose};
+use pepsi_features::discovery::{self, Freshness};
+use pepsi_features::keys::{self, PeerKey};
+use pepsi_mail::Address;
+use pepsi_mail::state::{KeySource, Protection, ProtectionOutcome, Trust};
+use pepsi_pipeline::Defer;
+use pepsi_store::Transaction;
+
+use super::{Author, Fallback, Run, Settings, protection};
+
+pub enum Plan {
+    /// An alias, a forward or a list added this recipient, so the mail is not as submitted.
+    Leave,
+    Discover(Address),
+    Encrypt {
+        certificate: Certificate,
+        trust: Trust,
+    },
+    Fall(Lack),
+}
+
+/// Why a message is not encrypted.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Lack {
+    NoKey(String),
+    Oversize,
+    Error(String),
+}
+
+/// Recipients in one group get the same bytes.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Group {
+    Left,
+    Alone(String),
+    Encrypted { is_openpgp: bool, reads_aead: bool },
+    Fallen(Lack),
+}
+
+/// `MIN_TRUST`.
+pub struct Floor(Trust);
+
+value!(Floor, "a rank of the trust ladder", |text| {
+    use Trust::*;
+    let ranks = [Pinned, Anchor, Dane, WkdAdvanced, WkdDirect, Vks, Autocrypt, Attached, Gossip];
+    let words = ranks.map(keys::word);
+    choose(text, &Vec::from_iter(words.iter().map(String::as_str).zip(ranks))).map(Floor)
+});
+
+impl Plan {
+    /// A key that is due to be refreshed is used, and the request goes into `writes`.
+    pub async fn of(
+        address: &Address,
+        author: &Author,
+        run: &Run<'_>,
+        writes: &mut Transaction,
+    ) -> Result<Self, Defer> {
+        let Run { message, context, keyring, .. } = run;
+        if !message.state.sender_named(address) {
+            return Ok(Self::Leave);
+        }
+        let own = keyring.published(context.store, address).await?;
+        if !own.is_empty() {
+            let ranked =
+                |certificate| PeerKey { certificate, trust: Trust::Own, prefers_encryption: true };
+            let keys = own.into_iter().map(ranked).collect();
+            return Ok(Self::with_best(keys, &keys::owner(address), author, run));
+        }
+        let plan =
+            Self::with_best(keyring.peer_keys(context.store, address).await?, address, author, run);
+        let trust = plan.key().map(|(_, trust)| trust);
+        if !run.options.discover
+            || context.site.is_local(address.domain())
+            || trust >= Some(Trust::Pinned)
+        {
+            return Ok(plan);
+        }
+        let may_wait = !discovery::has_waited_for(&message.state, address);
+        Ok(match (discovery::freshness(context.store, address).await?, plan) {
+            // The first look-up may find a better key than one that merely came by mail.
+            (Freshness::Unknown, _) if may_wait && trust < Some(Trust::Vks) => {
+                Self::Discover(address.clone())
+            }
+            (Freshness::Stale, Self::Fall(Lack::NoKey(_))) if may_wait => {
+                Self::Discover(address.clone())
+            }
+            (Freshness::Unknown | Freshness::Stale, plan) if may_wait => {
+                discovery::request(writes, address, context.now);
+                plan
+            }
+            (Freshness::Failed(error), Self::Fall(Lack::NoKey(why))) => {
+                Self::Fall(Lack::NoKey(format!("{why}, and the look-up failed: {error}")))
+            }
+            (_, plan) => plan,
+        })
+    }
+
+    /// `keys` has the best first. Among equals, one that the author can sign for wins.
+    fn with_best(keys: Vec<PeerKey>, owner: &Address, author: &Author, run: &Run<'_>) -> Self {
+        let fault =
+            |key: &PeerKey| match key.certificate.check(Purpose::Encrypt, owner, run.context.now) {
+                _ if key.trust < run.options.min_trust.0 => {
+                    Some("it is below MIN_TRUST".to_owned())
+                }
+                _ if run.settings.require_mutual
+                    && key.trust <= Trust::Autocrypt
+                    && !key.prefers_encryption =>
+                {
+                    Some("its owner has not asked for encrypted mail".to_owned())
+                }
+                result => result.err().map(|unusable| unusable.to_string()),
+            };
+        let can_sign = |key: &PeerKey| author.signer(Some(key.certificate.protocol())).is_some();
+        let usable = keys.iter().filter(|key| fault(key).is_none());
+        match usable.min_by_key(|key| std::cmp::Reverse((key.trust, can_sign(key)))) {
+            Some(_) if run.message.size() > run.options.max_size.0 => Self::Fall(Lack::Oversize),
+            Some(key) => Self::Encrypt { certificate: key.certificate.clone(), trust: key.trust },
+            None => Self::Fall(Lack::NoKey(match keys.first().and_then(fault) {
+                Some(fault) => format!("the recipient's key cannot be used ({fault})"),
+                None => "no key is known for the recipient".into(),
+            })),
+        }
+    }
+
+    pub fn key(&self) -> Option<(&Certificate, Trust)> {
+        match self {
+            Self::Encrypt { certificate, trust } => Some((certificate, *trust)),
+            _ => None,
+        }
+    }
+
+    /// Ciphertext names the keys that open it, so a recipient whom the header does not name, as for
+    /// a Bcc, gets their own.
+    pub fn group(&self, is_named: bool, address: String) -> Group {
+        match self {
+            Self::Leave => Group::Left,
+            Self::Fall(lack) => Group::Fallen(lack.clone()),
+            Self::Encrypt { certificate, .. } if is_named => Group::Encrypted {
+                is_openpgp: matches!(certificate, Certificate::OpenPgp(_)),
+                reads_aead: certificate.reads_aead(),
+            },
+            Self::Encrypt { .. } | Self::Discover(_) => Group::Alone(address),
+        }
+    }
+}
+
+impl Lack {
+    pub(super) fn route(&self, settings: &Settings) -> Fallback {
+        match self {
+            Self::NoKey(_) => settings.on_no_key,
+            Self::Oversize => settings.on_oversize,
+            Self::Error(_) => Fallback::Bounce,
+        }
+    }
+
+    /// The recipient's entry in `crypto.out`.
+    pub(super) fn explain(&self, outcome: ProtectionOutcome, route: Fallback) -> Protection {
+        let outcome = if *self == Self::Oversize { ProtectionOutcome::Oversize } else { outcome };
+        Protection {
+            route: Some(route.to_string()),
+            reason: Some(self.to_string()),
+            ..protection(outcome)
+        }
+    }
+}
+
+impl fmt::Display for Lack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoKey(why) => f.write_str(why),
+            Self::Oversize => f.write_str("it is too large to encrypt"),
+            Self::Error(error) => write!(f, "it could not be protected: {error}"),
+        }
+    }
+}
+
+pub fn source(trust: Trust) -> KeySource {
+    match trust {
+        Trust::Own => KeySource::Own,
+        Trust::Pinned => KeySource::Pinned,
+        Trust::Anchor => KeySource::Anchor,
+        Trust::Dane => KeySource::Dane,
+        Trust::WkdAdvanced | Trust::WkdDirect => KeySource::Wkd,
+        Trust::Autocrypt | Trust::Gossip => KeySource::Autocrypt,
+        Trust::Attached => KeySource::Attached,
+        Trust::Vks => KeySource::Unknown,
+    }
+}
