@@ -56,10 +56,22 @@ pepsi_config::choice! {
 
 /// Reads all the keys in a file, whatever its format. There is at least one.
 pub fn import(file: &[u8], passphrase: Option<&str>) -> Result<Vec<Imported>, Error> {
-    match smime::import(file, passphrase)? {
-        keys if keys.is_empty() => openpgp::import(file, passphrase),
-        keys => Ok(keys),
+    let mut keys = smime::import(file, passphrase)?;
+    for block in armoured_keys(&String::from_utf8_lossy(file)) {
+        keys.extend(openpgp::import(block.as_bytes(), passphrase)?);
     }
+    if keys.is_empty() { openpgp::import(file, passphrase) } else { Ok(keys) }
+}
+
+/// Each OpenPGP key block by itself, without the text or byte order mark around it.
+fn armoured_keys(text: &str) -> impl Iterator<Item = String> {
+    const BEGIN: &str = "-----BEGIN PGP ";
+    const END: &str = "KEY BLOCK-----";
+    text.split(BEGIN).skip(1).filter_map(|rest| {
+        let (kind, rest) = rest.split_once(END)?;
+        let body = rest.split_inclusive(END).next().unwrap_or_default();
+        matches!(kind, "PUBLIC " | "PRIVATE ").then(|| format!("{BEGIN}{kind}{END}{body}\n"))
+    })
 }
 
 /// Evaluates the same expression for whichever protocol `$key` has.
