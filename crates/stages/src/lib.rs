@@ -16,6 +16,7 @@ mod dot_forward;
 mod edit_settings;
 mod encrypt;
 mod hold;
+mod key_commands;
 mod mailbox;
 mod milter;
 mod relay_to_internet;
@@ -46,6 +47,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<encrypt::Encrypt>(),
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
+    Program::of::<key_commands::KeyCommands>(),
     Program::of::<milter::Milter>(),
     Program::of::<relay_to_internet::RelayToInternet>(),
     Program::of::<relay_to_lmtp::RelayToLmtp>(),

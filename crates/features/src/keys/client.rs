@@ -5,7 +5,7 @@ use pepsi_mail::Address;
 use pepsi_store::{Store, Transaction, sql};
 
 use super::update::within_bounds;
-use super::{Error, Keyring, Result, mailbox, word};
+use super::{Error, Keyring, Result, word};
 
 /// Older keys are kept, to recognise mail that is encrypted to them, but only so many.
 const MOST_KEYS: u32 = 16;
@@ -15,7 +15,7 @@ impl Keyring {
     pub async fn client_keys(&self, store: &Store, address: &Address) -> Result<Vec<Certificate>> {
         let select = "SELECT protocol, certificate FROM client_key WHERE mailbox = $1
                       ORDER BY position DESC, fingerprint";
-        let records = store.query(sql!(select, mailbox(address))).await?;
+        let records = store.query(sql!(select, address.mailbox())).await?;
         records.into_iter().map(|mut record| self.take_certificate(&mut record)).collect()
     }
 
@@ -36,7 +36,7 @@ impl Keyring {
                 (SELECT COALESCE(MAX(position), 0) + 1 FROM client_key WHERE mailbox = $1))
             ON CONFLICT (mailbox, fingerprint) DO UPDATE SET position = excluded.position";
         let (protocol, revoked) = (word(certificate.protocol()), certificate.is_revoked());
-        let mailbox = mailbox(address);
+        let mailbox = address.mailbox();
         transaction.push(sql!(
             insert,
             &mailbox,
@@ -54,6 +54,6 @@ impl Keyring {
     /// Revoked keys stay, so that they cannot come back.
     pub fn forget_client_keys(&self, transaction: &mut Transaction, address: &Address) {
         let delete = "DELETE FROM client_key WHERE mailbox = $1 AND revoked = 0";
-        transaction.push(sql!(delete, mailbox(address)));
+        transaction.push(sql!(delete, address.mailbox()));
     }
 }

@@ -8,7 +8,7 @@ use pepsi_mail::Address;
 use pepsi_store::{Record, Statement, Store, Transaction, sql};
 use serde::{Deserialize, Serialize};
 
-use super::{Keyring, Result, mailbox, purposes, take_word, word};
+use super::{Keyring, Result, purposes, take_word, word};
 
 #[derive(Clone)]
 pub struct Identity {
@@ -36,7 +36,7 @@ impl Keyring {
     /// The newest first, with the retired and the revoked.
     pub async fn identities(&self, store: &Store, address: &Address) -> Result<Vec<Identity>> {
         let select = format!("{SELECT} WHERE mailbox = $1 ORDER BY id DESC");
-        self.select_identities(store, sql!(select, mailbox(address))).await
+        self.select_identities(store, sql!(select, address.mailbox())).await
     }
 
     /// Makes `key` active, and retires the identities that it can stand in for. A key that can do
@@ -79,7 +79,7 @@ impl Keyring {
             AND EXISTS (SELECT 1 FROM secret WHERE fingerprint = $8)";
         let write = sql!(
             if stored.is_some() { update } else { insert },
-            mailbox(address),
+            address.mailbox(),
             address.as_str(),
             word(protocol),
             &fingerprint,
@@ -144,6 +144,6 @@ impl Identity {
     pub fn retire(&self, transaction: &mut Transaction) {
         let update = "UPDATE identity SET status = 'retired'
                       WHERE mailbox = $1 AND fingerprint = $2 AND status = 'active'";
-        transaction.push(sql!(update, mailbox(&self.address), self.certificate.fingerprint()));
+        transaction.push(sql!(update, self.address.mailbox(), self.certificate.fingerprint()));
     }
 }

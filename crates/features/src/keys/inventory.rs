@@ -6,7 +6,7 @@ use pepsi_store::{Record, Store, Transaction, sql};
 use serde::{Deserialize, Serialize};
 
 use super::peer::is_anchored;
-use super::{Keyring, Result, Status, Trust, mailbox, take_word};
+use super::{Keyring, Result, Status, Trust, take_word};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,7 +45,7 @@ impl Keyring {
             None => sql!(format!("{SELECT} {order}")),
             Some(address) => {
                 let filter = "WHERE (part < 3 AND address = $1) OR (part = 3 AND address = $2)";
-                sql!(format!("{SELECT} {filter} {order}"), mailbox(address), address.canonical())
+                sql!(format!("{SELECT} {filter} {order}"), address.mailbox(), address.canonical())
             }
         };
         let anchors = self.anchors(store).await?;

@@ -148,7 +148,3 @@ fn take_word<T: DeserializeOwned>(record: &mut Record) -> Result<T> {
     let word = serde_json::Value::String(record.take()?);
     Ok(T::deserialize(word).map_err(|error| pepsi_store::Error::Data(error.to_string()))?)
 }
-
-fn mailbox(address: &Address) -> String {
-    format!("{}@{}", address.user(), address.domain())
-}

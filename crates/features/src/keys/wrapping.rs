@@ -8,7 +8,7 @@ use pepsi_mail::Address;
 use pepsi_store::{Store, sql};
 
 use super::identity::SELECT;
-use super::{Error, Identity, Keyring, Result, mailbox};
+use super::{Error, Identity, Keyring, Result};
 use crate::secret::Sealed;
 
 /// The name of the secret.
@@ -66,5 +66,5 @@ pub async fn discard(store: &Store, generation: u32) -> Result<usize> {
 }
 
 fn binding(address: &Address, fingerprint: &str) -> String {
-    format!("identity {fingerprint} {}", mailbox(address))
+    format!("identity {fingerprint} {}", address.mailbox())
 }

@@ -14,6 +14,7 @@ mod encrypt;
 mod http;
 mod ingress;
 mod internet;
+mod keys;
 mod lifecycle;
 mod milter;
 mod openpgp;

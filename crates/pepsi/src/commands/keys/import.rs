@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, IsTerminal, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -12,7 +12,7 @@ use pepsi_features::keys::{Protocol, Status};
 use pepsi_mail::Address;
 use pepsi_store::Transaction;
 
-use super::{Keys, passphrase};
+use super::Keys;
 use crate::say;
 
 #[derive(Args)]
@@ -119,12 +119,15 @@ impl Import {
             Some("-") => drop(io::stdin().read_to_end(&mut bytes)?),
             _ => bytes = fs::read(&self.file)?,
         }
-        let given = self.passphrase_file.as_deref().map(passphrase::read).transpose()?;
+        let given = self.passphrase_file.as_deref().map(read_passphrase).transpose()?;
         match pepsi_crypto::import(&bytes, given.as_deref()) {
             Err(Error::Passphrase) if given.is_none() => {
                 let advice = "it is protected by a passphrase; give --passphrase-file";
                 ensure!(io::stdin().is_terminal(), advice);
-                Ok(pepsi_crypto::import(&bytes, Some(&passphrase::ask()?))?)
+                Ok(pepsi_crypto::import(
+                    &bytes,
+                    Some(&rpassword::prompt_password("Passphrase: ")?),
+                )?)
             }
             result => Ok(result?),
         }
@@ -141,4 +144,10 @@ impl Import {
         }
         Found { certificate, secret, addresses }
     }
+}
+
+/// A passphrase is never an argument, which `ps` would show.
+fn read_passphrase(file: &Path) -> Result<String> {
+    let text = fs::read_to_string(file).with_context(|| file.display().to_string())?;
+    Ok(text.trim_start_matches('\u{FEFF}').lines().next().unwrap_or_default().to_owned())
 }

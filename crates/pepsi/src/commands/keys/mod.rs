@@ -4,7 +4,6 @@
 
 mod change;
 mod import;
-mod passphrase;
 mod show;
 
 use std::path::Path;
