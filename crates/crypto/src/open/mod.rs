@@ -44,7 +44,7 @@ pub struct Opened {
     pub unwrapped: Option<(Header, Bytes)>,
     /// The key that opened the outermost ciphertext, if `unwrapped` holds what it hid.
     pub opened_by: Option<Certificate>,
-    /// The S/MIME certificates that made a sound signature for the author.
+    /// For each sound S/MIME signature of the author, the certificate to encrypt replies to.
     pub learnt: Vec<Certificate>,
 }
 

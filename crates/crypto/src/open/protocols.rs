@@ -104,6 +104,15 @@ impl Opening {
         smime::is_anchored(key, &only!(Certificate::Smime, self.anchors.iter()), self.now)
     }
 
+    /// The signer's certificate for encryption, which may be a second one. The signature does not
+    /// cover that, so it must be anchored if the signer's is.
+    pub(super) fn for_replies(&self, signer: &Certificate) -> Certificate {
+        let Certificate::Smime(key) = signer else { return signer.clone() };
+        (key.for_encryption(self.from(), self.now).map(Certificate::Smime))
+            .filter(|other| self.is_anchored(other) || !self.is_anchored(signer))
+            .unwrap_or_else(|| signer.clone())
+    }
+
     fn signers(&self) -> impl Iterator<Item = &Certificate> {
         self.author.iter().flat_map(|author| &author.keys).map(|(key, _)| key)
     }

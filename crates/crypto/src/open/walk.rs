@@ -149,7 +149,8 @@ impl<'a> Walk<'a> {
         let worst = verdict::worst(verdicts).unwrap_or_else(|| verdict::invalid("malformed"));
         if format.protocol() == Protocol::Smime && worst.status != SignatureStatus::Invalid {
             let sound = verified.iter().filter(|it| it.result.is_ok());
-            self.learnt.extend(sound.filter_map(|it| it.certificate.clone()));
+            let signers = sound.filter_map(|it| it.certificate.as_ref());
+            self.learnt.extend(signers.map(|signer| self.opening.for_replies(signer)));
         }
         self.add_signed_layer(format, worst);
     }
