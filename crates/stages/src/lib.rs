@@ -19,6 +19,7 @@ mod hold;
 mod key_commands;
 mod mailbox;
 mod milter;
+mod reencrypt;
 mod relay_to_internet;
 mod relay_to_lmtp;
 mod relay_to_maildir;
@@ -49,6 +50,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<branch::If>(),
     Program::of::<key_commands::KeyCommands>(),
     Program::of::<milter::Milter>(),
+    Program::of::<reencrypt::Reencrypt>(),
     Program::of::<relay_to_internet::RelayToInternet>(),
     Program::of::<relay_to_lmtp::RelayToLmtp>(),
     Program::of::<relay_to_maildir::RelayToMaildir>(),

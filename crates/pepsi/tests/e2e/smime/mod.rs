@@ -2,6 +2,7 @@
 
 mod certificates;
 mod objects;
+mod stages;
 
 use anyhow::Context;
 use pepsi_crypto::{Imported, SecretKey, import, smime};

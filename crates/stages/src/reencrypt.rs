@@ -1,0 +1,158 @@
+//! Encrypts what `decrypt` opened to the key in the recipient's own client, before it is stored.
+//!
+//! Reads: `crypto.in`. Writes: `crypto.store`. Any error defers, so that none ends in plaintext.
+//! Safe to rerun: it has no side effects, and leaves a row with `crypto.store` alone.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use pepsi_config::{Invalid, PerAddress, choice, options};
+use pepsi_crypto::seal::{Sealing, seal};
+use pepsi_crypto::{Aead, Certificate, Purpose};
+use pepsi_features::keys::{Keyring, owner};
+use pepsi_features::settings::{self, Whose};
+use pepsi_mail::state::{Bounce, Crypto, CryptoStore, key};
+use pepsi_mail::{Address, Header, Status};
+use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute};
+
+options! {
+    pub struct Options {
+        settings: PerAddress<Settings>,
+    }
+}
+
+options! {
+    struct Settings {
+        /// What becomes of decrypted mail for a recipient whose client has no usable key.
+        on_no_key: OnNoKey = "plaintext",
+        /// When to use authenticated encryption. `auto`: if the client is known to read it.
+        aead: Aead = "auto",
+    }
+}
+
+choice! {
+    enum OnNoKey {
+        Plaintext = "plaintext",
+        Hold = "hold",
+        Bounce = "bounce",
+    }
+}
+
+pub struct Reencrypt {
+    settings: PerAddress<Settings>,
+    keyring: Keyring,
+}
+
+/// The key to encrypt to, or why there is none.
+type Choice = Result<Certificate, String>;
+
+impl Stage for Reencrypt {
+    const NAME: &str = "reencrypt";
+    const SUMMARY: &str = "Encrypts what `decrypt` opened to the key of the recipient's client.";
+
+    type Options = Options;
+
+    fn new(options: Options, _: &Setup<'_>) -> Result<Self, Invalid> {
+        Ok(Self { settings: options.settings, keyring: Keyring::new() })
+    }
+
+    async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
+        let crypto = message.state.get(key::CRYPTO).unwrap_or_default();
+        // The mark, unlike the state, cannot have been overwritten on the way.
+        if !message.is_decrypted() || crypto.store.is_some() {
+            return Ok(Outcome::advance());
+        }
+        let run = |settings| self.run_with(settings, crypto, message, context);
+        settings::apply((Self::NAME, &self.settings), Whose::Recipient, message, context, run).await
+    }
+}
+
+impl Reencrypt {
+    async fn run_with(
+        &self,
+        settings: Arc<Settings>,
+        crypto: Crypto,
+        message: &Message,
+        context: &Context<'_>,
+    ) -> Result<Outcome, Defer> {
+        let mut choices = HashMap::new();
+        for address in message.envelope.addresses() {
+            choices.insert(address, self.choose(address, context).await?);
+        }
+        let parts = message.envelope.split_by(|recipient| {
+            choices[&recipient.address].as_ref().map(Certificate::fingerprint)
+        });
+        if parts.len() > 1 {
+            return Ok(parts
+                .into_iter()
+                .map(|(_, part)| Next::goto(context.stage).envelope(part))
+                .collect());
+        }
+        let (outcome, store) = match choices.into_values().next() {
+            None => return Ok(Outcome::advance()),
+            Some(Ok(certificate)) => encrypt(certificate, settings.aead, message, context).await?,
+            Some(Err(reason)) => match settings.on_no_key {
+                OnNoKey::Hold => return Ok(Next::hold(reason).into()),
+                OnNoKey::Plaintext => {
+                    let outcome = Outcome::advance().note(format!("left as plaintext: {reason}"));
+                    (outcome, CryptoStore::Plaintext { reason: Some(reason) })
+                }
+                OnNoKey::Bounce => {
+                    let diagnostic = format!("the message cannot be stored encrypted: {reason}");
+                    let bounce = Bounce::permanent(Status::REFUSED_BY_POLICY, diagnostic);
+                    (Outcome::bounce(&message.envelope, &bounce), CryptoStore::Bounced { reason })
+                }
+            },
+        };
+        Ok(outcome.set_in_all(key::CRYPTO, Crypto { store: Some(store), ..crypto }))
+    }
+
+    /// The newest usable key, or else the fault of the newest.
+    async fn choose(&self, address: &Address, context: &Context<'_>) -> Result<Choice, Defer> {
+        let mut fault = None;
+        for certificate in self.keyring.client_keys(context.store, address).await? {
+            match certificate.check(Purpose::Encrypt, &owner(address), context.now) {
+                Ok(()) => return Ok(Ok(certificate)),
+                Err(unusable) => fault = fault.or(Some(unusable)),
+            }
+        }
+        Ok(Err(match fault {
+            Some(fault) => format!("the recipient's client key is unusable: {fault}"),
+            None => "the recipient has no client key".to_owned(),
+        }))
+    }
+}
+
+async fn encrypt(
+    certificate: Certificate,
+    aead: Aead,
+    message: &Message,
+    context: &Context<'_>,
+) -> Result<(Outcome, CryptoStore), Defer> {
+    let (protocol, fingerprint) = (certificate.protocol(), certificate.fingerprint());
+    let protect_subject =
+        untagged_subject(&message.header) != untagged_subject(message.quotable_header());
+    let (mut header, now) = (message.header.clone(), context.now);
+    // It came from inside the ciphertext, and must not end up outside.
+    header.remove("Autocrypt-Gossip");
+    let body = context.store.load_body(&message.body).await?;
+    let sealed = compute(move || {
+        let recipients = &[certificate];
+        seal(&header, &body, &Sealing { signer: None, recipients, aead, protect_subject, now })
+    })
+    .await?;
+    let container = sealed.container.ok_or_else(|| Defer::new("the message was not encrypted"))?;
+    let next = Next::advance().header(sealed.header).body(sealed.body).outer_header(None);
+    let outcome = Outcome::from(next).note(format!("encrypted to the client key {fingerprint}"));
+    Ok((outcome, CryptoStore::Reencrypted { protocol, fingerprint, container }))
+}
+
+/// The Subject without the `[tags]` that stages put before it.
+fn untagged_subject(header: &Header) -> Option<String> {
+    let subject = header.first("Subject")?.decoded();
+    let mut rest = subject.trim();
+    while let Some((_, after)) = rest.strip_prefix('[').and_then(|tag| tag.split_once(']')) {
+        rest = after.trim_start();
+    }
+    Some(rest.to_owned())
+}
