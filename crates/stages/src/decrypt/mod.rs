@@ -1,6 +1,6 @@
 //! Decrypts incoming mail and verifies its signatures (RFC 3156, RFC 8551, RFC 9580).
 //!
-//! Reads: `origin`, `auth`, `local_origin`, `forwarded`. Writes: `crypto.in`, `encrypted`
+//! Reads: `origin`, `auth`, `local_origin`, `forwarded`, `keydisc`. Writes: `crypto.in`, `encrypted`
 //! and `signature_verified`, once per message; the mark on decrypted mail; S/MIME signers into
 //! `peer_key`. A message that waits, is held or bounces is kept as it arrived. Defers if keys or the
 //! body are unreadable. Safe to rerun: it has no side effects.
@@ -14,6 +14,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use pepsi_config::{Invalid, PerAddress, Size, choice, options};
 use pepsi_crypto::open::{self, Author, Opened, Opening};
+use pepsi_features::discovery::{self, Freshness};
 use pepsi_features::keys::{Error as KeyError, Keyring, PeerKey};
 use pepsi_features::settings::{self, Whose};
 use pepsi_mail::Status;
@@ -135,6 +136,17 @@ impl Decrypt {
 
         let mut writes = Transaction::default();
         if let Some(author) = author.filter(|it| is_correspondent(it, &opened.report, message)) {
+            let address = &author.address;
+            match discovery::freshness(store, address).await? {
+                Freshness::Unknown
+                    if !discovery::has_waited_for(&message.state, address)
+                        && could_improve(&opened.report) =>
+                {
+                    return Ok(discovery::park(|next| next, address, context.now));
+                }
+                Freshness::Stale => discovery::request(&mut writes, address, context.now),
+                _ => {}
+            }
             self.learn(&author, &opened, message, context, &mut writes).await?;
         }
         Ok(self.route(opened, &policy, message, context).write(writes))
@@ -235,6 +247,15 @@ fn is_correspondent(author: &Author, report: &CryptoIn, message: &Message) -> bo
     report.signature.status != SignatureStatus::None
         && message.state.has(key::ORIGIN)
         && author.keys.iter().all(|(_, trust)| *trust != Trust::Own)
+}
+
+/// Whether a published key could change the verdict.
+fn could_improve(report: &CryptoIn) -> bool {
+    match report.signature.status {
+        SignatureStatus::Unverifiable => true,
+        SignatureStatus::ValidUntrusted => report.signature.covers_plaintext == Some(true),
+        _ => false,
+    }
 }
 
 fn with_report(mut next: Next, report: CryptoIn) -> Next {

@@ -126,6 +126,8 @@ fn a_carried_key_is_untrusted_and_cannot_speak_for_our_own_user() -> TestResult 
         let entity = among_other_parts(&format!("Content-Type: application/pgp-keys\r\n\r\n{key}"));
         let passed = pass(&server, ADA, from(author, &signed(&gpg, author, &entity)?))?;
         assert_eq!(passed.status(), status);
+        // Only a stranger's key was looked up first.
+        assert_eq!(passed.state.get("keydisc").is_some(), author == BO);
     }
     Ok(())
 }
