@@ -16,7 +16,6 @@ mod dot_forward;
 mod edit_settings;
 mod encrypt;
 mod hold;
-mod key_commands;
 mod mailbox;
 mod milter;
 mod reencrypt;
@@ -48,7 +47,6 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<encrypt::Encrypt>(),
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
-    Program::of::<key_commands::KeyCommands>(),
     Program::of::<milter::Milter>(),
     Program::of::<reencrypt::Reencrypt>(),
     Program::of::<relay_to_internet::RelayToInternet>(),

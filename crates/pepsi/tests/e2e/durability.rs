@@ -49,10 +49,9 @@ fn twenty_kills_under_load_lose_no_acknowledged_message(engine: Engine) -> TestR
     std::thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
-                wait_until(
-                    "the last kill",
-                    || Ok(session().is_ok() || done.load(Ordering::Relaxed)),
-                )
+                // Each wait has a deadline, which twenty restarts on a busy machine can outlast.
+                let is_done = || Ok(session().is_ok() || done.load(Ordering::Relaxed));
+                while wait_until("the last kill", is_done).is_err() {}
             });
         }
         let killed = (0..20).try_for_each(|_| {

@@ -5,13 +5,14 @@
 //! bounces, and never leaves the message in the clear. Safe to rerun: it acts once on a row.
 
 mod author;
+mod key_commands;
 mod plan;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pepsi_config::{Invalid, PerAddress, Size, choice, options};
+use pepsi_config::{Invalid, PerAddress, Size, StageName, choice, options};
 use pepsi_crypto::seal::{self, Sealed, Sealing};
 use pepsi_crypto::{Aead, Certificate, Suite, open};
 use pepsi_features::discovery;
@@ -23,6 +24,7 @@ use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compu
 use pepsi_store::{Store, Transaction};
 
 use self::author::Author;
+use self::key_commands::Verdict;
 use self::plan::{Floor, Lack, Plan};
 
 /// RFC 3463 §3.8.
@@ -39,6 +41,10 @@ options! {
         discover: bool = "yes",
         /// The kind of key that `GENERATE_IDENTITY` makes.
         suite: Suite = "curve25519",
+        /// Whether the Autocrypt field of a proven author registers the key of their client.
+        register_autocrypt: bool = "yes",
+        /// Where answers to key commands enter the pipeline. Without it, `OUTBOUND_STAGE`.
+        reply_stage: Option<StageName>,
     }
 }
 
@@ -105,10 +111,16 @@ impl Stage for Encrypt {
         if is_done || !message.state.is(key::LOCAL_ORIGIN) {
             return Ok(Outcome::advance());
         }
+        let note = match key_commands::handle(self, message, context).await? {
+            Verdict::Handled(outcome) => return Ok(outcome),
+            Verdict::Mail(note) => note,
+        };
         let Self { options, keyring } = self;
         let run = |settings| Run { options, keyring, settings, message, context }.outcome();
-        settings::apply((Self::NAME, &options.settings), Whose::LocalParty, message, context, run)
-            .await
+        let whose = Whose::LocalParty;
+        let outcome =
+            settings::apply((Self::NAME, &options.settings), whose, message, context, run);
+        Ok(note.into_iter().fold(outcome.await?, Outcome::note))
     }
 }
 

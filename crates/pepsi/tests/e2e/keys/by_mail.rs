@@ -1,4 +1,4 @@
-//! The stage `key-commands`.
+//! Key commands by mail.
 
 use std::fs;
 
@@ -9,7 +9,7 @@ use crate::support::{Engine, FakeMx, Gpg, TestResult, TestServer, on_both_engine
 
 on_both_engines!(users_manage_their_keys_by_mail, a_missing_or_different_secret_refuses_the_start,);
 
-const STAGE: &str = "[stage-init]\nPROGRAM = key-commands\nNEXT_STAGE = out";
+const STAGE: &str = "[stage-init]\nPROGRAM = encrypt\nNEXT_STAGE = out";
 const TRUSTED: &str = "[pepsi-ingress-listener-mx]\nTRUSTED_RELAYS = 127.0.0.1";
 
 fn start(engine: Engine, listener: &str) -> TestResult<(TestServer, FakeMx)> {

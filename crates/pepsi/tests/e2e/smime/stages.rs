@@ -163,3 +163,33 @@ fn a_signers_second_certificate_is_learnt_for_replies() -> TestResult {
     }
     Ok(())
 }
+
+#[test]
+fn submitted_mail_is_opened_and_verified_by_openssl_and_gpgsm() -> TestResult {
+    let (ca, stages) = (SmimeCa::new()?, "[stage-init]\nPROGRAM = encrypt\nNEXT_STAGE = kept");
+    let server =
+        TestServer::builder().config(stages).config("[stage-kept]\nPROGRAM = hold").start()?;
+    identity(&server, &ca, ADA)?;
+    let bo = ca.issue(BO)?;
+    import(&server, &bo.certificate()?, &[])?;
+    server.send(
+        ADA,
+        &[BO],
+        format!("From: {ADA}\nTo: {BO}\nSubject: plans\n\nMeet me at noon.\n"),
+    )?;
+
+    let (row, mail) = held(&server, "kept", BO)?;
+    let (out, signed) = (&row.state["crypto"]["out"], bo.decrypt(&mail.bytes, "")?);
+    assert_eq!((&out["protocol"], &out["signed"]), (&json!("smime"), &json!(true)));
+    assert_eq!(out["recipients"][BO]["downgraded"], true);
+    assert!(!mail.text().contains("plans"));
+    let content = String::from_utf8(bo.verify(&signed)?)?;
+    assert!(
+        content.contains("Subject: plans") && content.contains("Meet me at noon."),
+        "{content}"
+    );
+
+    let der = BASE64_STANDARD.decode(String::from_utf8_lossy(mail.body()).replace("\r\n", ""))?;
+    assert_eq!(Gpgsm::new(&bo)?.decrypt(&der)?, signed);
+    Ok(())
+}
