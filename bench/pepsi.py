@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from . import dns, signing
+from . import dns, encryption, signing
 from .measure import Server, Setting
 from .processes import BenchError, output_of, resident_bytes, running, wait_for_greeting
 
@@ -37,9 +37,14 @@ def serve(binary: Path, engine: str, setting: Setting) -> Iterator[Server]:
         name_server = stack.enter_context(dns.serve(setting.folder))
         config.write_text(_config(setting, database, name_server))
 
+        if setting.load.encrypted:
+            encryption.make_keys(binary, config, setting)
+
         pepsi = (binary, "-c", config)
         process = stack.enter_context(running([*pepsi, "serve"], setting.folder / "pepsi.log"))
         wait_for_greeting(process, setting.port)
+        if setting.load.encrypted:
+            stack.enter_context(encryption.watched(binary, config, setting))
         yield Server(
             pids=[process.pid, *pids],
             queue_length=lambda: output_of(*pepsi, "queue", "list", "--json").count("\n"),
@@ -63,6 +68,9 @@ def _config(setting: Setting, database: str, name_server: str) -> str:
     if setting.load.signed:
         advancing += _signing_stage(names[-1], "relay", setting.folder)
         names.append("relay")
+    if setting.load.encrypted:
+        advancing += f"\n[stage-{names[-1]}]\nPROGRAM = encrypt\nNEXT_STAGE = sealed\n"
+        names.append("sealed")
     return f"""\
 [pepsi]
 HOSTNAME = mx.example.org
