@@ -8,6 +8,8 @@
 
 debian_packages=(
     bsd-mailx
+    chromium
+    chromium-driver
     dovecot-imapd
     dovecot-lmtpd
     gpg
