@@ -53,7 +53,7 @@ require_tools() {
     PATH=$PATH:/usr/sbin:/sbin
     # Debian's /usr/bin/psql is a wrapper that finds only an installed PostgreSQL.
     prepend PATH "$root"/{,usr/}{sbin,bin} {,"$root"}/usr/lib/postgresql/*/bin
-    prepend LD_LIBRARY_PATH "$root"/{,usr/}lib/*-linux-* "$root"/usr/lib{,/postfix,/rspamd}
+    prepend LD_LIBRARY_PATH "$root"/{,usr/}lib/*-linux-*{,/pulseaudio} "$root"/usr/lib{,/postfix,/rspamd}
     prepend PERL5LIB "$root"/usr/share/perl5 "$root"/usr/lib/*/perl5/*
     prepend PYTHONPATH "$root"/usr/lib/python3/dist-packages
 }

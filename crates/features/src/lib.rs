@@ -17,6 +17,7 @@ pub mod mta_sts;
 pub mod once;
 pub mod report_job;
 pub mod secret;
+pub mod secure_link;
 pub mod settings;
 pub mod srs;
 pub mod tls_session;

@@ -16,6 +16,7 @@ mod dot_forward;
 mod edit_settings;
 mod encrypt;
 mod hold;
+mod links;
 mod mailbox;
 mod milter;
 mod reencrypt;
@@ -24,6 +25,7 @@ mod relay_to_lmtp;
 mod relay_to_maildir;
 mod relay_to_smarthost;
 mod route;
+mod secure_link;
 mod split;
 mod srs;
 mod vacation;
@@ -54,6 +56,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<relay_to_maildir::RelayToMaildir>(),
     Program::of::<relay_to_smarthost::RelayToSmarthost>(),
     Program::of::<route::Route>(),
+    Program::of::<secure_link::SecureLink>(),
     Program::of::<srs::Srs>(),
     Program::of::<vacation::Vacation>(),
 ];

@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use body::{Body, BodyReader, BodyWriter};
+pub use body::{Body, BodyReader, BodyWriter, CHUNK as BODY_CHUNK};
 pub use clock::{Clock, earlier, later};
 pub use commit::Transaction;
 pub use engine::DatabaseUrl;

@@ -37,6 +37,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0008_settings"),
     migration!("0009_accounts"),
     migration!("0010_key_request"),
+    migration!("0011_secure_link"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -51,6 +52,7 @@ pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     ("once", "name"),
     ("peer_key", "address, trust, fingerprint"),
     ("sending_count", "login"),
+    ("secure_link", "id"),
     ("srs_sender", "token"),
     ("report_job", "kind, day, domain"),
     ("tls_session", "day, domain, digest"),

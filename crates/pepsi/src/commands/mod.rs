@@ -3,6 +3,7 @@
 mod config;
 mod dkim;
 mod keys;
+mod link;
 mod local;
 mod queue;
 mod reference;
@@ -56,6 +57,9 @@ pub enum Command {
     /// Manage the OpenPGP and S/MIME keys of users and correspondents
     #[command(subcommand)]
     Keys(keys::Command),
+    /// List and revoke secure links
+    #[command(subcommand)]
+    Link(link::Command),
     /// See and change the messages in the queue
     #[command(subcommand)]
     Queue(queue::Command),
@@ -105,6 +109,7 @@ impl Command {
             Self::Config(command) => command.run(path),
             Self::Dkim(command) => command.run(path),
             Self::Keys(command) => command.run(path).await,
+            Self::Link(command) => command.run(path).await,
             Self::Queue(command) => command.run(path).await,
             Self::Secret(command) => command.run(path).await,
             Self::Sendmail { arguments } => Ok(sendmail::run(path, arguments).await?),

@@ -32,3 +32,4 @@ mod state_merge;
 mod submission;
 mod trace;
 mod users;
+mod web;

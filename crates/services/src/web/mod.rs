@@ -7,6 +7,7 @@
 mod config;
 mod connection;
 mod page;
+mod secure_link;
 mod wkd;
 
 use std::net::IpAddr;
@@ -34,6 +35,7 @@ fn routes() -> Router<Intake> {
     Router::new()
         .route("/style.css", get(page::style))
         .merge(wkd::routes())
+        .merge(secure_link::routes())
         .fallback(async || page::Refusal::NOT_FOUND)
         .method_not_allowed_fallback(async || {
             page::Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This page cannot be used that way.")

@@ -5,6 +5,7 @@
 //! unfinished uploads are listed in `loose_body`, and the sweeper deletes them: of two clones that
 //! finish at once, neither could tell that it is the last.
 
+mod kept;
 mod reader;
 mod writer;
 
@@ -17,9 +18,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub use writer::BodyWriter;
 
 use crate::sql::Bulk;
-use crate::{Error, Record, Result, Store, Transaction, Value, sql};
+use crate::{Error, Record, Result, Statement, Store, Transaction, Value, sql};
 
-const CHUNK: usize = 256 << 10;
+pub const CHUNK: usize = 256 << 10;
 /// The most bytes of one body in one commit.
 const BATCH: usize = 8 * CHUNK;
 /// How many chunks of arriving mail may be kept in memory, beyond one for each session.
@@ -141,6 +142,11 @@ impl Store {
             result => result.map(|_| true),
         }
     }
+}
+
+/// Hands a loose body to the sweeper.
+fn expire(id: i64) -> Statement {
+    sql!("UPDATE loose_body SET keep_until = 1 WHERE body_id = $1", id)
 }
 
 static INSERT_CHUNKS: Bulk = Bulk {

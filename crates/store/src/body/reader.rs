@@ -3,14 +3,14 @@
 use bytes::Bytes;
 
 use super::{Body, Budgeted, CHUNK};
-use crate::{Error, Result, Store, sql};
+use crate::{Result, Store};
 
 /// Gives a body in pieces of at most 256 KiB. It never ends early without an error.
 pub struct BodyReader {
     store: Store,
     body: Body,
     position: u64,
-    seq: u32,
+    seq: usize,
 }
 
 impl Store {
@@ -49,11 +49,7 @@ impl BodyReader {
                 let start = self.position as usize;
                 bytes.slice(start..bytes.len().min(start + CHUNK))
             }
-            None => {
-                let select = "SELECT data FROM body_chunk WHERE body_id = $1 AND seq = $2";
-                let chunk = self.store.query_first(sql!(select, self.body.id(), self.seq)).await?;
-                chunk.ok_or_else(|| Error::Data("the body is no longer stored".into()))?.take()?
-            }
+            None => self.store.read_chunk(self.body.id().unwrap_or_default(), self.seq).await?,
         };
         self.position += piece.len() as u64;
         self.seq += 1;

@@ -120,7 +120,6 @@ impl Store {
     }
 
     fn abandon_upload(&self, id: i64) {
-        let expire = sql!("UPDATE loose_body SET keep_until = 1 WHERE body_id = $1", id);
-        self.commit_eventually(Transaction::from_iter([expire]));
+        self.commit_eventually(Transaction::from_iter([super::expire(id)]));
     }
 }

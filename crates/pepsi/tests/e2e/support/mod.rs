@@ -15,12 +15,14 @@
 //!
 //! Every wait has a deadline, and everything started here stops when it is dropped.
 
+mod browser;
 mod client;
 mod config;
 mod database;
 mod dns;
 mod dovecot;
 mod fake_mx;
+mod fetch;
 mod filters;
 mod gpg;
 mod mail;
@@ -35,12 +37,14 @@ mod wait;
 mod web;
 mod wire;
 
+pub use browser::Browser;
 pub use client::{Client, Reply, STRANGER};
 pub use database::Engine;
 pub(crate) use database::on_both_engines;
 pub use dns::{Dns, DnsBuilder, empty_dns};
 pub use dovecot::Dovecot;
 pub use fake_mx::{Action, Delivery, FakeMx, FakeMxBuilder};
+pub use fetch::{Fetch, Fetched};
 pub use filters::{OpenDkim, Rspamd};
 pub use gpg::{Gpg, GpgOutput};
 pub use mail::{Mail, Maildir, crlf};

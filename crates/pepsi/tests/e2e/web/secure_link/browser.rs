@@ -1,0 +1,91 @@
+//! What a recipient sees in Chromium.
+
+use super::{Gateway, Invitation, text_of, with_files};
+use crate::support::{Browser, Engine, TestResult, on_both_engines};
+
+on_both_engines!(a_recipient_reads_downloads_and_replies, hostile_mail_stays_text);
+
+fn visit(gateway: &Gateway, link: &Invitation) -> TestResult<Browser> {
+    let browser = Browser::start()?;
+    browser.open(&format!("http://{}{}", gateway.server.web_address("http")?, link.path))?;
+    Ok(browser)
+}
+
+fn enter(browser: &Browser, passcode: &str) -> TestResult {
+    browser.type_into("#passcode", passcode)?;
+    browser.click("#open")
+}
+
+fn a_recipient_reads_downloads_and_replies(engine: Engine) -> TestResult {
+    let gateway = Gateway::start(engine, "")?;
+    let text = "Dear Bo,\n\nThe figures are attached. Please keep them to yourself.\n\nAda";
+    let header = "Subject: =?utf-8?q?Figures_for_Z=C3=BCrich?=\nMessage-ID: <figures@example.org>";
+    let files = [("filename*=utf-8''Z%C3%BCrich.csv", &b"a,b\n1,2\n"[..])];
+    let [bo] = gateway.submit(["bo@far.test"], &with_files(header, ("plain", text), &files))?;
+
+    let browser = visit(&gateway, &bo)?;
+    enter(&browser, "0000-0000-0000")?;
+    assert_eq!(browser.text("[role=alert]")?, "That passcode is wrong. 9 attempts are left.");
+    browser.screenshot("link-passcode")?;
+    enter(&browser, &bo.passcode.to_lowercase().replace('-', " "))?;
+    assert_eq!(browser.text("#message")?, text);
+    assert_eq!(browser.text("h1")?, "Figures for Zürich");
+    browser.screenshot("link-message")?;
+    browser.click("#files a")?;
+    assert_eq!(browser.downloaded("Zürich.csv")?, files[0].1);
+
+    browser.become_phone()?;
+    browser.type_into("#text", "Grüße,\nBo")?;
+    browser.click("#send")?;
+    assert_eq!(browser.text("[role=status]")?, "Your reply was sent to ada@example.org.");
+    browser.screenshot("link-phone")?;
+    let reply = gateway.remote.next_message()?;
+    assert_eq!(reply.rcpt_to, ["ada@example.org"]);
+    assert_eq!(text_of(&reply)?, "Grüße,\r\nBo\r\n");
+    assert_eq!(reply.mail.header("Reply-To").as_deref(), Some("<bo@far.test>"));
+    assert_eq!(reply.mail.header("In-Reply-To").as_deref(), Some("<figures@example.org>"));
+
+    browser.click("#close")?;
+    assert_eq!(browser.text("label[for=passcode]")?, "Passcode");
+    Ok(())
+}
+
+fn hostile_mail_stays_text(engine: Engine) -> TestResult {
+    let gateway = Gateway::start(engine, "")?;
+    let subject = "</h1><script>document.title='run'</script>";
+    let html = format!(
+        "<p onclick=alert(1)>Hello</p><script>document.title='run'</script>\n\
+         <img src=http://tracker.test/a><iframe src=/style.css></iframe><a href=javascript:1>x</a>\n\
+         <p>&lt;img src=x onerror=alert(1)&gt;</p>{}",
+        "W".repeat(300)
+    );
+    let files = [
+        ("filename=\"<img src=x>.html\"", &b"<script>1</script>"[..]),
+        ("filename*=utf-8''..%2F..%2Fa%22%0D%0AX-Evil%3A%201%E2%80%AEfdp.exe", b"2"),
+    ];
+    let message = with_files(&format!("Subject: {subject}"), ("html", &html), &files);
+    let [bo] = gateway.submit(["bo@far.test"], &message)?;
+
+    let browser = visit(&gateway, &bo)?;
+    browser.become_phone()?;
+    enter(&browser, &bo.passcode)?;
+    let shown = browser.text("#message")?;
+    assert!(
+        shown.starts_with("Hello") && shown.contains("<img src=x onerror=alert(1)>"),
+        "{shown}"
+    );
+    assert_eq!(browser.text("h1")?, subject);
+    let active = "document.querySelectorAll('script, img, iframe, #message *').length";
+    assert_eq!(browser.evaluate(active)?, 0);
+    assert_eq!(browser.evaluate("document.documentElement.scrollWidth")?, 360);
+    let names = browser.evaluate("[...document.querySelectorAll('#files a')].map(a => a.text)")?;
+    assert_eq!(
+        names,
+        serde_json::json!(["message.html", "_img src=x_.html", "a___X-Evil_ 1_fdp.exe"])
+    );
+
+    let file = gateway.get(&format!("{}/file/1", bo.path), &gateway.unlock(&bo)?)?;
+    assert_eq!(file.header("Content-Type"), "application/octet-stream");
+    assert!(file.header("Content-Disposition").starts_with("attachment; "));
+    Ok(())
+}

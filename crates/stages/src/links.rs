@@ -1,0 +1,69 @@
+//! Sends recipients a secure link in place of the message.
+//!
+//! A rerun makes new links. Those of the first run were never committed, and neither were its notices.
+
+use bytes::Bytes;
+use pepsi_config::{Invalid, StageName, options};
+use pepsi_features::secure_link::{Issuer, Terms};
+use pepsi_mail::{Address, Envelope, Recipient, Ret};
+use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, compute};
+use pepsi_store::Transaction;
+
+options! {
+    pub struct LinkOptions {
+        terms: Terms,
+        /// Where passcodes and the replies from a link's page start. Without it, `OUTBOUND_STAGE`.
+        reply_stage: Option<StageName>,
+    }
+}
+
+pub struct SecureLinks(Issuer);
+
+impl SecureLinks {
+    /// The error blames `option`, which asked for links.
+    pub fn new(options: LinkOptions, option: &str, setup: &Setup<'_>) -> Result<Self, Invalid> {
+        let (LinkOptions { terms, reply_stage }, site) = (options, setup.site);
+        let Some(public_url) = &site.public_url else {
+            return Err(Invalid::new(option, "secure-link needs PUBLIC_URL in [pepsi]"));
+        };
+        if terms.link_lifetime.is_zero() {
+            return Err(Invalid::new("LINK_LIFETIME", "with 0, no message could be read"));
+        }
+        Ok(Self(Issuer {
+            terms,
+            public_url: public_url.to_string(),
+            hostname: site.hostname.clone(),
+            postmaster: site.postmaster(),
+            reply_stage: reply_stage.unwrap_or_else(|| site.outbound_stage.clone()),
+        }))
+    }
+
+    /// Adds to `outcome` a successor for each of `recipients`, which is the notice with their link
+    /// and which `mark` completes, and the passcodes for `sender`.
+    pub async fn send(
+        &self,
+        mut outcome: Outcome,
+        (message, body): (&Message, &Bytes),
+        (sender, recipients): (&Address, &[Recipient]),
+        context: &Context<'_>,
+        mark: impl Fn(&Recipient, Next) -> Next,
+    ) -> Result<Outcome, Defer> {
+        let (issuer, header, body) = (self.0.clone(), message.header.clone(), body.clone());
+        let (id, now, sender) = (context.id, context.now, sender.clone());
+        let addresses: Vec<_> = recipients.iter().map(|it| it.address.clone()).collect();
+        let seal = move || issuer.seal((&header, &body), id, &sender, &addresses, now);
+        let mut writes = Transaction::default();
+        let notices = compute(seal).await?.store(context.store, &mut writes).await?;
+
+        for (recipient, (id, (header, body))) in recipients.iter().zip(notices.links) {
+            // A bounce must not bring the link to the mailbox that has the passcode.
+            let envelope = message.envelope.with_recipients(vec![recipient.clone()]);
+            let envelope = Envelope { ret: Some(Ret::Hdrs), ..envelope };
+            let next = Next::advance().envelope(envelope).header(header).body(body);
+            let event = Event::new(Kind::Noted, format!("kept behind secure link {id}"));
+            outcome = outcome.and(mark(recipient, next)).record(event.to([&recipient.address]));
+        }
+        let send = |outcome: Outcome, mail| outcome.send(self.0.reply_stage.clone(), mail);
+        Ok(notices.passcodes.into_iter().fold(outcome.write(writes), send))
+    }
+}
