@@ -5,11 +5,13 @@
 use bytes::Bytes;
 use pepsi_config::{Invalid, StageName, options};
 use pepsi_features::secure_link::{Issuer, Terms};
-use pepsi_mail::{Address, Envelope, Recipient, Ret};
+use pepsi_mail::state::{Crypto, CryptoOut, Protection, key};
+use pepsi_mail::{Envelope, Ret};
 use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, compute};
 use pepsi_store::Transaction;
 
 options! {
+    #[derive(Clone)]
     pub struct LinkOptions {
         terms: Terms,
         /// Where passcodes and the replies from a link's page start. Without it, `OUTBOUND_STAGE`.
@@ -38,18 +40,22 @@ impl SecureLinks {
         }))
     }
 
-    /// Adds to `outcome` a successor for each of `recipients`, which is the notice with their link
-    /// and which `mark` completes, and the passcodes for `sender`.
+    /// Each recipient's successor is the notice with their link, and has `protection` in
+    /// `crypto.out`. The author gets the passcodes.
     pub async fn send(
         &self,
-        mut outcome: Outcome,
-        (message, body): (&Message, &Bytes),
-        (sender, recipients): (&Address, &[Recipient]),
+        message: &Message,
+        body: &Bytes,
+        protection: &Protection,
         context: &Context<'_>,
-        mark: impl Fn(&Recipient, Next) -> Next,
     ) -> Result<Outcome, Defer> {
+        let author = message.header.first("From").and_then(|it| it.addresses().into_iter().next());
+        let Some(sender) = author.or_else(|| message.envelope.sender.clone()) else {
+            return Ok(Next::fail("the message names no sender to give a passcode to").into());
+        };
+        let (recipients, mut outcome) = (&message.envelope.recipients, Outcome::finish());
         let (issuer, header, body) = (self.0.clone(), message.header.clone(), body.clone());
-        let (id, now, sender) = (context.id, context.now, sender.clone());
+        let (id, now) = (context.id, context.now);
         let addresses: Vec<_> = recipients.iter().map(|it| it.address.clone()).collect();
         let seal = move || issuer.seal((&header, &body), id, &sender, &addresses, now);
         let mut writes = Transaction::default();
@@ -60,8 +66,11 @@ impl SecureLinks {
             let envelope = message.envelope.with_recipients(vec![recipient.clone()]);
             let envelope = Envelope { ret: Some(Ret::Hdrs), ..envelope };
             let next = Next::advance().envelope(envelope).header(header).body(body);
+            let recipients = [(recipient.address.to_string(), protection.clone())].into();
+            let outbound = Some(CryptoOut { recipients, ..CryptoOut::default() });
+            let next = next.set(key::CRYPTO, Crypto { outbound, ..Crypto::default() });
             let event = Event::new(Kind::Noted, format!("kept behind secure link {id}"));
-            outcome = outcome.and(mark(recipient, next)).record(event.to([&recipient.address]));
+            outcome = outcome.and(next).record(event.to([&recipient.address]));
         }
         let send = |outcome: Outcome, mail| outcome.send(self.0.reply_stage.clone(), mail);
         Ok(notices.passcodes.into_iter().fold(outcome.write(writes), send))

@@ -4,9 +4,8 @@
 //! Other mail passes unchanged, since its passcode would go to whomever a stranger named.
 
 use pepsi_config::Invalid;
-use pepsi_mail::Recipient;
-use pepsi_mail::state::{Crypto, CryptoOut, Protection, ProtectionOutcome, key};
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage};
+use pepsi_mail::state::{Protection, ProtectionOutcome, key};
+use pepsi_pipeline::{Context, Defer, Message, Outcome, Setup, Stage};
 
 use crate::links::{LinkOptions, SecureLinks};
 
@@ -23,19 +22,22 @@ impl Stage for SecureLink {
     }
 
     async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
-        let Message { state, envelope, header, .. } = message;
+        let state = &message.state;
         if !state.has(key::ORIGIN) || !state.is(key::LOCAL_ORIGIN) || is_notice(message) {
             return Ok(Outcome::advance());
         }
-        let author = header.first("From").and_then(|from| from.addresses().into_iter().next());
-        let Some(sender) = author.or_else(|| envelope.sender.clone()) else {
-            return Ok(
-                Next::fail("the message names no sender who could be given a passcode").into()
-            );
-        };
         let body = context.store.load_body(&message.body).await?;
-        let parties = (&sender, &envelope.recipients[..]);
-        self.0.send(Outcome::finish(), (message, &body), parties, context, mark).await
+        let protection = Protection {
+            outcome: ProtectionOutcome::SecureLink,
+            route: None,
+            reason: None,
+            protocol: None,
+            fingerprint: None,
+            key_source: None,
+            trust: None,
+            cipher: None,
+        };
+        self.0.send(message, &body, &protection, context).await
     }
 }
 
@@ -43,20 +45,4 @@ impl Stage for SecureLink {
 fn is_notice(message: &Message) -> bool {
     let out = message.state.get(key::CRYPTO).and_then(|crypto| crypto.outbound).unwrap_or_default();
     out.recipients.values().any(|protection| protection.outcome == ProtectionOutcome::SecureLink)
-}
-
-fn mark(recipient: &Recipient, next: Next) -> Next {
-    let protection = Protection {
-        outcome: ProtectionOutcome::SecureLink,
-        route: None,
-        reason: None,
-        protocol: None,
-        fingerprint: None,
-        key_source: None,
-        trust: None,
-        cipher: None,
-    };
-    let recipients = [(recipient.address.to_string(), protection)].into();
-    let outbound = Some(CryptoOut { recipients, ..CryptoOut::default() });
-    next.set(key::CRYPTO, Crypto { outbound, ..Crypto::default() })
 }

@@ -6,6 +6,7 @@
 
 mod author;
 mod key_commands;
+mod links;
 mod plan;
 
 use std::collections::HashSet;
@@ -26,6 +27,7 @@ use pepsi_store::{Store, Transaction};
 use self::author::Author;
 use self::key_commands::Verdict;
 use self::plan::{Floor, Lack, Plan};
+use self::links::{LinkOptions, SecureLinks};
 
 /// RFC 3463 §3.8.
 const CRYPTOGRAPHIC_FAILURE: Status = Status::new(5, 7, 5);
@@ -45,6 +47,7 @@ options! {
         register_autocrypt: bool = "yes",
         /// Where answers to key commands enter the pipeline. Without it, `OUTBOUND_STAGE`.
         reply_stage: Option<StageName>,
+        links: LinkOptions,
     }
 }
 
@@ -73,6 +76,7 @@ choice! {
     enum Fallback {
         Cleartext = "cleartext",
         SignedOnly = "signed-only",
+        SecureLink = "secure-link",
         Bounce = "bounce",
     }
 }
@@ -80,12 +84,15 @@ choice! {
 pub struct Encrypt {
     options: Options,
     keyring: Keyring,
+    /// Why there can be none matters only once they are asked for.
+    links: Result<SecureLinks, Invalid>,
 }
 
 /// One run, under the sender's settings.
 struct Run<'a> {
     options: &'a Options,
     keyring: &'a Keyring,
+    links: &'a Result<SecureLinks, Invalid>,
     settings: Arc<Settings>,
     message: &'a Message,
     context: &'a Context<'a>,
@@ -97,8 +104,15 @@ impl Stage for Encrypt {
 
     type Options = Options;
 
-    fn new(options: Options, _: &Setup<'_>) -> Result<Self, Invalid> {
-        Ok(Self { options, keyring: Keyring::new() })
+    fn new(options: Options, setup: &Setup<'_>) -> Result<Self, Invalid> {
+        let defaults = options.settings.with(&[]).map_err(|why| Invalid::new("PROGRAM", why))?;
+        let asking = [("ON_NO_KEY", defaults.on_no_key), ("ON_OVERSIZE", defaults.on_oversize)];
+        let asking = asking.into_iter().find(|(_, route)| *route == Fallback::SecureLink);
+        let option = asking.map_or("PROGRAM", |(option, _)| option);
+        match SecureLinks::new(options.links.clone(), option, setup) {
+            Err(invalid) if asking.is_some() => Err(invalid),
+            links => Ok(Self { options, keyring: Keyring::new(), links }),
+        }
     }
 
     async fn prepare(&self, store: &Store) -> Result<(), Defer> {
@@ -115,8 +129,8 @@ impl Stage for Encrypt {
             Verdict::Handled(outcome) => return Ok(outcome),
             Verdict::Mail(note) => note,
         };
-        let Self { options, keyring } = self;
-        let run = |settings| Run { options, keyring, settings, message, context }.outcome();
+        let Self { options, keyring, links } = self;
+        let run = |settings| Run { options, keyring, links, settings, message, context }.outcome();
         let whose = Whose::LocalParty;
         let outcome =
             settings::apply((Self::NAME, &options.settings), whose, message, context, run);
@@ -204,6 +218,7 @@ impl Run<'_> {
         let route = lack.route(&self.settings);
         let signs = match route {
             Fallback::Bounce => return Ok(self.refuse(lack)),
+            Fallback::SecureLink => return self.send_links(lack, &body).await,
             Fallback::SignedOnly => true,
             Fallback::Cleartext => false,
         };
@@ -220,6 +235,13 @@ impl Run<'_> {
         let next = Next::advance().header(sealed.header);
         let next = if sealed.body == body { next } else { next.body(sealed.body) };
         Ok(Outcome::from(recording(next, out)).note(format!("not encrypted: {lack}")))
+    }
+
+    async fn send_links(&self, lack: &Lack, body: &Bytes) -> Result<Outcome, Defer> {
+        // One address can ask for links although the configuration allows none.
+        let links = self.links.as_ref().map_err(|invalid| Defer::new(&invalid.reason))?;
+        let protection = lack.explain(ProtectionOutcome::SecureLink, Fallback::SecureLink);
+        links.send(self.message, body, &protection, self.context).await
     }
 
     fn refuse(&self, lack: &Lack) -> Outcome {

@@ -39,8 +39,6 @@ impl Browser {
         let (folder, port) = (TempDir::with_prefix("pepsi-browser.")?, ReservedPort::new()?);
         let mut driver = program("chromedriver")?;
         driver.arg(format!("--port={}", port.port())).env("HOME", folder.path());
-        // In another locale, it saves files under ASCII names.
-        driver.env("LC_ALL", "C.UTF-8");
         let (_driver, _) = Process::start(&mut driver, "started successfully")?;
         let mut browser =
             Self { address: port.address(), session: "/session".into(), _driver, folder };
