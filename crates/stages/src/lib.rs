@@ -16,7 +16,6 @@ mod dot_forward;
 mod edit_settings;
 mod encrypt;
 mod hold;
-mod links;
 mod mailbox;
 mod milter;
 mod reencrypt;
@@ -25,7 +24,6 @@ mod relay_to_lmtp;
 mod relay_to_maildir;
 mod relay_to_smarthost;
 mod route;
-mod secure_link;
 mod split;
 mod srs;
 mod vacation;
@@ -56,7 +54,6 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<relay_to_maildir::RelayToMaildir>(),
     Program::of::<relay_to_smarthost::RelayToSmarthost>(),
     Program::of::<route::Route>(),
-    Program::of::<secure_link::SecureLink>(),
     Program::of::<srs::Srs>(),
     Program::of::<vacation::Vacation>(),
 ];

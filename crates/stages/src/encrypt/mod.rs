@@ -13,7 +13,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pepsi_config::{Invalid, PerAddress, Size, StageName, choice, options};
+use pepsi_config::{Invalid, PerAddress, Size, choice, options};
 use pepsi_crypto::seal::{self, Sealed, Sealing};
 use pepsi_crypto::{Aead, Certificate, Suite, open};
 use pepsi_features::discovery;
@@ -26,8 +26,8 @@ use pepsi_store::{Store, Transaction};
 
 use self::author::Author;
 use self::key_commands::Verdict;
-use self::plan::{Floor, Lack, Plan};
 use self::links::{LinkOptions, SecureLinks};
+use self::plan::{Floor, Lack, Plan};
 
 /// RFC 3463 §3.8.
 const CRYPTOGRAPHIC_FAILURE: Status = Status::new(5, 7, 5);
@@ -45,8 +45,6 @@ options! {
         suite: Suite = "curve25519",
         /// Whether the Autocrypt field of a proven author registers the key of their client.
         register_autocrypt: bool = "yes",
-        /// Where answers to key commands enter the pipeline. Without it, `OUTBOUND_STAGE`.
-        reply_stage: Option<StageName>,
         links: LinkOptions,
     }
 }

@@ -47,11 +47,14 @@ impl Browser {
         args.push(format!("--user-data-dir={}", browser.folder.path().join("profile").display()));
         // Its sandbox does not work for root.
         args.extend(nix::unistd::geteuid().is_root().then(|| "--no-sandbox".into()));
-        let prefs = json!({ "download.default_directory": browser.folder.path() });
-        let options = json!({ "binary": chromium()?, "args": args, "prefs": prefs });
+        let options = json!({ "binary": chromium()?, "args": args });
         let wanted = json!({ "goog:chromeOptions": options, "timeouts": { "implicit": 60_000 } });
         let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }))?;
         browser.session += &format!("/{}", session["sessionId"].as_str().context("no session")?);
+        // Headless, it ignores the preference for this folder.
+        let params = json!({ "behavior": "allow", "downloadPath": browser.folder.path() });
+        let command = json!({ "cmd": "Browser.setDownloadBehavior", "params": params });
+        browser.post("/goog/cdp/execute", command)?;
         Ok(browser)
     }
 
@@ -80,7 +83,10 @@ impl Browser {
     /// Waits for a download to be saved under `name`.
     pub fn downloaded(&self, name: &str) -> TestResult<Vec<u8>> {
         let read = || fs::read(self.folder.path().join(name)).ok().filter(|it| !it.is_empty());
+        let names =
+            || fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|it| it.file_name());
         wait_for("the download", || Ok(read()))
+            .with_context(|| format!("there are only {:?}", Vec::from_iter(names())))
     }
 
     /// From now on it is a small phone, set to dark colours.

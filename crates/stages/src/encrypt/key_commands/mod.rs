@@ -37,7 +37,7 @@ pub async fn handle(
         let refusal = "no key command was run: From is not bound to the sender's account";
         return Ok(Verdict::Mail(command.map(|_| refusal.into())));
     }
-    let Encrypt { options, keyring } = stage;
+    let Encrypt { options, keyring, .. } = stage;
     let (store, user) = (context.store, keys::owner(&author));
     let mut session = Session { keyring, store, user, writes: Transaction::default() };
     let (outcome, text) = match command {
@@ -56,7 +56,7 @@ pub async fn handle(
             _ => return Ok(Verdict::Mail(None)),
         },
     };
-    let reply_stage = options.reply_stage.as_ref().unwrap_or(&context.site.outbound_stage);
+    let reply_stage = options.links.reply_stage.as_ref().unwrap_or(&context.site.outbound_stage);
     let outcome = outcome.note(text.lines().next().unwrap_or_default()).write(session.writes);
     Ok(Verdict::Handled(outcome.send(reply_stage.clone(), answer(author, text, context))))
 }

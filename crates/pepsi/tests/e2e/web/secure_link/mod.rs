@@ -33,7 +33,7 @@ impl Gateway {
             .engine(engine)
             .config(remote.stage("out"))
             .config(
-                "[pepsi-web-listener-http]\n[stage-init]\nPROGRAM = secure-link\nNEXT_STAGE = out",
+                "[pepsi-web-listener-http]\n[stage-init]\nPROGRAM = encrypt\nON_NO_KEY = secure-link\nNEXT_STAGE = out\nDISCOVER = no",
             )
             .config(options)
             .build()?;
@@ -182,19 +182,6 @@ fn a_stranger_gets_no_link_made() -> TestResult {
 }
 
 #[test]
-fn encrypt_falls_back_on_a_link_but_only_with_a_public_url() -> TestResult {
-    let options = "PROGRAM = encrypt\nDISCOVER = no\nON_NO_KEY = secure-link";
-    let mut gateway = Gateway::start(Engine::Sqlite, options)?;
-    let [bo] = gateway.submit(["bo@far.test"], LETTER)?;
-    assert!(gateway.get(&bo.path, &gateway.unlock(&bo)?)?.text().contains("takeover"));
-
-    gateway.server.configure("[pepsi]\n!PUBLIC_URL")?;
-    let said = gateway.server.run_failing(&["config", "check"])?;
-    assert!(said.contains("ON_NO_KEY: secure-link needs PUBLIC_URL"), "{said}");
-    Ok(())
-}
-
-#[test]
 fn the_state_tells_of_the_link_and_holds_no_secret() -> TestResult {
     let gateway = Gateway::start(
         Engine::Sqlite,
@@ -211,10 +198,10 @@ fn the_state_tells_of_the_link_and_holds_no_secret() -> TestResult {
 }
 
 #[test]
-fn the_stage_needs_a_public_url() -> TestResult {
+fn links_need_a_public_url() -> TestResult {
     let mut gateway = Gateway::start(Engine::Sqlite, "")?;
     gateway.server.configure("[pepsi]\n!PUBLIC_URL")?;
     let said = gateway.server.run_failing(&["config", "check"])?;
-    assert!(said.contains("secure-link needs PUBLIC_URL"), "{said}");
+    assert!(said.contains("ON_NO_KEY: secure-link needs PUBLIC_URL"), "{said}");
     Ok(())
 }

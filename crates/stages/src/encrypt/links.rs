@@ -14,8 +14,9 @@ options! {
     #[derive(Clone)]
     pub struct LinkOptions {
         terms: Terms,
-        /// Where passcodes and the replies from a link's page start. Without it, `OUTBOUND_STAGE`.
-        reply_stage: Option<StageName>,
+        /// Where passcodes, replies from a link's page and answers to key commands start. Without
+        /// it, `OUTBOUND_STAGE`.
+        pub reply_stage: Option<StageName>,
     }
 }
 
