@@ -1,4 +1,4 @@
-"""The load `encrypt`: its keys, the proof that mail was encrypted, and a watch on SMTP meanwhile."""
+"""The load `encrypt`: its keys, the proof of encryption, and a watch on SMTP meanwhile."""
 
 import smtplib
 import threading
