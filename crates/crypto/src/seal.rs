@@ -15,8 +15,19 @@ use pepsi_mail::{Field, Header};
 use crate::{Aead, Certificate, Error, SecretKey, openpgp, smime};
 
 /// Never `Bcc`.
-const PROTECTED_FIELDS: &[&str] =
-    &["Subject", "From", "To", "Cc", "Reply-To", "Date", "Message-ID"];
+pub const PROTECTED_FIELDS: &[&str] = &[
+    "Subject",
+    "From",
+    "To",
+    "Cc",
+    "Reply-To",
+    "Date",
+    "Message-ID",
+    "In-Reply-To",
+    "References",
+    "Keywords",
+    "Comments",
+];
 const HIDDEN_SUBJECT: &str = "...";
 
 /// The signer and all recipients must be of one protocol.
@@ -54,14 +65,19 @@ pub fn seal(header: &Header, body: &Bytes, sealing: &Sealing<'_>) -> Result<Seal
         (None, Some(signer)) => (sign(&entity, signer, sealing.now)?, None),
         (None, None) => return Err(Error::Failed("there is neither signer nor recipient".into())),
     };
-    let (mut header, body) = entity.into_message(header);
-    header.retain(|field| !field.is("Bcc") && !field.is("Resent-Bcc"));
+    let (mut header, body) = entity.into_message(&without_bcc(header));
     if hides_subject {
         header.set("Subject", HIDDEN_SUBJECT);
-        // Outlook repeats the subject here.
-        header.remove("Thread-Topic");
+        // These tell of the content too; Outlook repeats the subject in the last.
+        ["Keywords", "Comments", "Thread-Topic"].iter().for_each(|name| header.remove(name));
     }
     Ok(Sealed { header, body, container })
+}
+
+pub fn without_bcc(header: &Header) -> Header {
+    let mut header = header.clone();
+    header.retain(|field| !field.is("Bcc") && !field.is("Resent-Bcc"));
+    header
 }
 
 /// The message with an OpenPGP key as a further part (RFC 3156 §7).
@@ -196,10 +212,9 @@ impl Entity {
     fn protect(&mut self, message: &Header) {
         let own = Header::from(Bytes::from(std::mem::take(&mut self.fields)));
         for field in own.fields() {
-            self.copy(
-                &field,
-                if field.is("Content-Type") { ";\r\n protected-headers=\"v1\"" } else { "" },
-            );
+            let lacks_mark =
+                field.is("Content-Type") && !field.text().contains("protected-headers=");
+            self.copy(&field, if lacks_mark { ";\r\n protected-headers=\"v1\"" } else { "" });
         }
         let seen =
             message.fields().filter(|field| PROTECTED_FIELDS.iter().any(|name| field.is(name)));

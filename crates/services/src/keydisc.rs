@@ -123,6 +123,16 @@ async fn discover(
 
     let (store, mut transaction) = (intake.store(), Transaction::default());
     let now = store.now();
+    // A key that cannot be kept must not keep the others out, nor the request unsettled.
+    let mut learnt = Transaction::default();
+    for key in &keys {
+        match keyring.learn(store, &mut learnt, address, key, now).await {
+            Err(error @ (keys::Error::TooLarge(_) | keys::Error::Full(_))) => {
+                errors.push(error.to_string())
+            }
+            result => result?,
+        }
+    }
     let error = (!errors.is_empty()).then(|| errors.join("; "));
     let fresh_for = match (keys.is_empty(), &error) {
         (false, _) => config.refresh,
@@ -132,9 +142,7 @@ async fn discover(
     // At least until the rows that are released now have run.
     let fresh_until = later(now, fresh_for.max(DEADLINE));
     discovery::settle(&mut transaction, address, error.as_deref(), (now, fresh_until));
-    for key in &keys {
-        keyring.learn(store, &mut transaction, address, key, now).await?;
-    }
+    transaction.append(learnt);
     store.commit(transaction).await?;
     tracing::info!(%address, keys = keys.len(), error, "looked for keys");
     Ok(())
@@ -170,7 +178,9 @@ fn certificates_of(address: &Address, file: &[u8]) -> Vec<Certificate> {
         Imported::Secret(_) => None,
     });
     let names_address = |it: &Certificate| {
-        it.addresses().iter().any(|named| named.canonical() == address.canonical())
+        it.addresses()
+            .iter()
+            .any(|named| [address.canonical(), address.mailbox()].contains(&named.canonical()))
     };
     certificates.filter(|it| it.is_revoked() || names_address(it)).collect()
 }

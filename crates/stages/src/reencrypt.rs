@@ -130,17 +130,28 @@ async fn encrypt(
     context: &Context<'_>,
 ) -> Result<(Outcome, CryptoStore), Defer> {
     let (protocol, fingerprint) = (certificate.protocol(), certificate.fingerprint());
+    // What came from inside the ciphertext goes back inside.
+    let outer = message.quotable_header();
+    let raw = |header: &Header, name: &str| {
+        header.all(name).flat_map(|field| field.raw()).copied().collect::<Vec<u8>>()
+    };
+    let mut revealed = pepsi_crypto::seal::PROTECTED_FIELDS.to_vec();
+    revealed.retain(|name| *name != "Subject" && raw(&message.header, name) != raw(outer, name));
     let protect_subject =
-        untagged_subject(&message.header) != untagged_subject(message.quotable_header());
+        !revealed.is_empty() || untagged_subject(&message.header) != untagged_subject(outer);
     let (mut header, now) = (message.header.clone(), context.now);
     // It came from inside the ciphertext, and must not end up outside.
     header.remove("Autocrypt-Gossip");
     let body = context.store.load_body(&message.body).await?;
-    let sealed = compute(move || {
+    let mut sealed = compute(move || {
         let recipients = &[certificate];
         seal(&header, &body, &Sealing { signer: None, recipients, aead, protect_subject, now })
     })
     .await?;
+    for name in revealed {
+        sealed.header.remove(name);
+        outer.all(name).for_each(|field| sealed.header.append(name, &field.text()));
+    }
     let container = sealed.container.ok_or_else(|| Defer::new("the message was not encrypted"))?;
     let next = Next::advance().header(sealed.header).body(sealed.body).outer_header(None);
     let outcome = Outcome::from(next).note(format!("encrypted to the client key {fingerprint}"));

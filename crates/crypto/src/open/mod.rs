@@ -48,10 +48,17 @@ pub struct Opened {
     pub learnt: Vec<Certificate>,
 }
 
-/// Whether the content as a whole is ciphertext.
+/// Whether the content as a whole is ciphertext, perhaps with a detached signature around it.
 pub fn is_encrypted(header: &Header, body: &Bytes) -> bool {
-    let entity = Entity::new(header.clone(), body.clone());
-    matches!(Wrapping::of(&entity), Some(Wrapping::Encrypted(..)))
+    let wrapping = |header, body| Wrapping::of(&Entity::new(header, body));
+    let inner = match wrapping(header.clone(), body.clone()) {
+        Some(Wrapping::Detached { content, .. }) => {
+            let (header, body) = Header::split(content);
+            wrapping(header, body)
+        }
+        outermost => outermost,
+    };
+    matches!(inner, Some(Wrapping::Encrypted(..)))
 }
 
 /// The mailbox that signatures must speak for.

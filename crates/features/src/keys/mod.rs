@@ -79,15 +79,19 @@ impl Keyring {
         Ok(self.secret.provide(store).await?)
     }
 
-    /// What the world is told of `address`: for each protocol the active identities or, if there
-    /// is none, the newest key of the user's client. Revoked OpenPGP keys follow, to spread the news.
+    /// What the world is told of `address`: for each protocol the active identities and, if none can
+    /// encrypt, the newest key of the user's client. Revoked OpenPGP keys follow, to spread the news.
     pub async fn published(&self, store: &Store, address: &Address) -> Result<Vec<Certificate>> {
         let identities = self.identities(store, address).await?;
         let client_keys = self.client_keys(store, address).await?;
         let active = identities.iter().filter(|identity| identity.status == Status::Active);
         let mut keys: Vec<_> = active.map(|identity| identity.certificate.clone()).collect();
         for key in client_keys.iter().filter(|key| !key.is_revoked()) {
-            if keys.iter().all(|other| other.protocol() != key.protocol()) {
+            let serves = |other: &Certificate| {
+                other.protocol() == key.protocol()
+                    && other.check(Purpose::Encrypt, &owner(address), store.now()).is_ok()
+            };
+            if !keys.iter().any(serves) {
                 keys.push(key.clone());
             }
         }

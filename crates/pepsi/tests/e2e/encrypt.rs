@@ -146,7 +146,17 @@ fn recipients_who_diverge_are_split_and_a_bcc_stays_hidden() -> TestResult {
     let (keyless, own) = (entry(&rows[2].0, "keyless@far.test"), entry(&rows[3].0, ADA));
     assert_eq!((&keyless["outcome"], keyless.get("downgraded")), (&json!("cleartext"), None));
     assert_eq!(rows[2].0.get("encrypted"), None);
+    assert!(!rows[2].1.contains("bcc@"));
     assert_eq!((&own["key_source"], &own["trust"]), (&json!("own"), &json!("own")));
+    Ok(())
+}
+
+#[test]
+fn a_detail_in_the_address_does_not_hide_the_key() -> TestResult {
+    let (server, gpg) = correspondents(Engine::Sqlite, "")?;
+    pin(&server, &gpg, BO)?;
+    let (state, _) = &send(&server, &["bo+news@far.test"], LETTER)?[0];
+    assert_eq!(entry(state, "bo+news@far.test")["trust"], "pinned");
     Ok(())
 }
 

@@ -138,7 +138,7 @@ impl Decrypt {
         if let Some(author) = author.filter(|it| is_correspondent(it, &opened.report, message)) {
             let address = &author.address;
             match discovery::freshness(store, address).await? {
-                Freshness::Unknown
+                Freshness::Unknown | Freshness::Stale
                     if !discovery::has_waited_for(&message.state, address)
                         && could_improve(&opened.report) =>
                 {

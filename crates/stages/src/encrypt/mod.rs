@@ -120,7 +120,8 @@ impl Stage for Encrypt {
     async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
         let is_done =
             message.state.get(key::CRYPTO).is_some_and(|crypto| crypto.outbound.is_some());
-        if is_done || !message.state.is(key::LOCAL_ORIGIN) {
+        // Decrypted mail has been through here before, and `decrypt` would not open it again.
+        if is_done || message.is_decrypted() || !message.state.is(key::LOCAL_ORIGIN) {
             return Ok(Outcome::advance());
         }
         let note = match key_commands::handle(self, message, context).await? {
@@ -142,8 +143,11 @@ impl Run<'_> {
         let body = context.store.load_body(&message.body).await?;
         if open::is_encrypted(&message.header, &body) {
             let out = CryptoOut { client_protected: true, ..CryptoOut::default() };
-            return Ok(Outcome::from(recording(Next::advance(), out))
-                .note("encrypted by the sender's client"));
+            return Ok(Outcome::from(recording(
+                Next::advance().header(seal::without_bcc(&message.header)),
+                out,
+            ))
+            .note("encrypted by the sender's client"));
         }
         let mut writes = Transaction::default();
         let author = Author::find(&self, &mut writes).await?;
@@ -264,7 +268,7 @@ impl Run<'_> {
         recipients: Vec<Certificate>,
         body: Bytes,
     ) -> Result<Result<(Sealed, CryptoOut), pepsi_crypto::Error>, Defer> {
-        let (mut header, now) = (self.message.header.clone(), self.context.now);
+        let (mut header, now) = (seal::without_bcc(&self.message.header), self.context.now);
         let Settings { aead, protect_subject, autocrypt, attach_key, .. } = *self.settings;
         // The client's own signature says more than ours would, and must stay outermost.
         let is_signed = is_signed(&header);

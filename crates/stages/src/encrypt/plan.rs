@@ -70,8 +70,14 @@ impl Plan {
             let keys = own.into_iter().map(ranked).collect();
             return Ok(Self::with_best(keys, &keys::owner(address), author, run));
         }
-        let plan =
-            Self::with_best(keyring.peer_keys(context.store, address).await?, address, author, run);
+        let mut peers = keyring.peer_keys(context.store, address).await?;
+        let mut owner = address.clone();
+        // The key of `bo@` serves `bo+detail@` as well, unless that has one of its own.
+        if peers.is_empty() && address.mailbox() != address.canonical() {
+            owner = keys::owner(address);
+            peers = keyring.peer_keys(context.store, &owner).await?;
+        }
+        let plan = Self::with_best(peers, &owner, author, run);
         let trust = plan.key().map(|(_, trust)| trust);
         if !run.options.discover
             || context.site.is_local(address.domain())

@@ -8,7 +8,8 @@ use super::{ADA, BO, ENTITY};
 use crate::support::*;
 
 const CY: &str = "cy@example.org";
-const HIDDEN: &str = "Subject: the real subject\r\nAutocrypt-Gossip: addr=di@far.test; keydata=AA==\r\n\
+const HIDDEN: &str = "Subject: the real subject\r\nReply-To: hideout@far.test\r\n\
+                      Autocrypt-Gossip: addr=di@far.test; keydata=AA==\r\n\
                       Content-Type: text/plain\r\n\r\nMeet me at noon.\r\n";
 
 /// It runs `reencrypt` twice, and holds what comes out.
@@ -104,11 +105,16 @@ fn recipients_part_by_their_client_keys_and_what_was_hidden_stays_so() -> TestRe
 
     let (row, mail) = held(&server, "kept", "ada+news@example.org")?;
     assert_eq!(row.state["crypto"]["store"]["protocol"], "openpgp");
-    for secret in ["the real subject", "di@far.test", "Meet me"] {
+    for secret in ["the real subject", "hideout", "di@far.test", "Meet me"] {
         assert!(!mail.text().contains(secret), "{mail:?}");
     }
     let opened = String::from_utf8(client.decrypt(&mail.bytes)?.data)?;
-    assert!(opened.contains("the real subject") && opened.contains("Meet me"), "{opened}");
+    assert!(
+        opened.contains("the real subject")
+            && opened.contains("hideout")
+            && opened.contains("Meet me"),
+        "{opened}"
+    );
 
     let (row, mail) = held(&server, "kept", CY)?;
     assert_eq!(row.state["crypto"]["store"]["outcome"], "plaintext");
