@@ -10,6 +10,7 @@ pub mod auto_reply;
 pub mod day;
 pub mod discovery;
 pub mod dmarc_result;
+pub mod gate;
 pub mod greylist;
 pub mod keys;
 pub mod milter;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use pepsi_config::StageName;
 use pepsi_mail::Header;
+use pepsi_mail::state::key;
 use pepsi_store::history::{Entry, Event, Kind};
 use pepsi_store::{Hold, Message, QueueId, Result, Row, Status, Store, Transaction};
 
@@ -105,6 +106,7 @@ impl Intake {
         let Arrival { id, stage, message, event, writes: mut transaction } = arrival;
         let Message { envelope, header, mut body, state, outer_header } = message;
         let now = self.store.now();
+        let event = Event { submitted: state.is(key::LOCAL_ORIGIN), ..event };
         let mut first_events = vec![event.with_envelope(&envelope).at(now)];
         first_events.extend(note.map(|note| Event::new(Kind::Noted, note).at(now)));
         if let Disposition::Discard(reason) = &disposition {

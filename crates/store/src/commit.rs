@@ -37,6 +37,16 @@ impl Transaction {
         self.wakes_dispatchers = true;
     }
 
+    /// For a stage that changes other rows than its own: if one of those has changed meanwhile, the
+    /// error is [`Error::Guard`], and so the stage runs again.
+    pub fn for_other_rows(mut self) -> Self {
+        for statement in &mut self.statements {
+            statement.guard = statement.guard.take().map(|_| Error::Guard);
+            statement.bulk = None;
+        }
+        self
+    }
+
     pub fn statements(&self) -> &[Statement] {
         &self.statements
     }

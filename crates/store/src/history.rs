@@ -12,6 +12,8 @@ use crate::sql::Bulk;
 use crate::{QueueId, Record, Result, Store, Transaction, Value, sql};
 
 const PRUNE_SLICE: usize = 500;
+/// How far back a search goes that a stranger's mail can cause.
+const RECENT_ENTRIES: usize = 50_000;
 
 /// The events that led to one version of a row.
 #[derive(Debug, Clone)]
@@ -39,6 +41,9 @@ pub struct Event {
     pub to: Vec<Address>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub text: String,
+    /// In a message's first event: it came from an authenticated session.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub submitted: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,6 +167,28 @@ impl Store {
         let select = "SELECT DISTINCT queue_id FROM history WHERE terms LIKE $1 ESCAPE '!'
                       ORDER BY queue_id DESC LIMIT $2";
         self.query_column(sql!(select, pattern, limit)).await
+    }
+
+    /// The senders who submitted mail with this Message-ID: as `row`, or without one, recently.
+    pub async fn submitters(&self, message_id: &str, row: Option<QueueId>) -> Result<Vec<Address>> {
+        let pattern = format!("%\n{}\n%", escape_like(&search_term(message_id)));
+        let (entries, bound): (_, Value) = match row {
+            Some(id) => ("WHERE queue_id = $2", id.into()),
+            None => ("ORDER BY queue_id DESC LIMIT $2", RECENT_ENTRIES.into()),
+        };
+        let select = format!(
+            "SELECT events FROM history WHERE (queue_id, version) IN (
+                 SELECT queue_id, version
+                 FROM (SELECT queue_id, version, terms FROM history {entries}) AS entry
+                 WHERE terms LIKE $1 ESCAPE '!' ORDER BY queue_id, version LIMIT 20)"
+        );
+        let mut senders = Vec::new();
+        for mut record in self.query(sql!(select, pattern, bound)).await? {
+            let submissions =
+                record.take_json::<Vec<Event>>()?.into_iter().filter(|it| it.submitted);
+            senders.extend(submissions.filter_map(|event| event.from?.parse::<Address>().ok()));
+        }
+        Ok(senders)
     }
 
     /// Forgets the rows that left the queue before `cutoff`, a slice at a time.

@@ -53,7 +53,7 @@ impl Arguments {
         let parent = entries.first().and_then(|entry| entry.parent);
         let events = entries.into_iter().flat_map(|entry| entry.events);
         if self.json {
-            for Event { at, kind, stage, from, to, text } in events {
+            for Event { at, kind, stage, from, to, text, .. } in events {
                 output::json(&json!({
                     "id": id, "parent": parent, "at": at, "stage": stage, "kind": kind,
                     "from": from, "to": to, "text": text,

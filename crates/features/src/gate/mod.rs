@@ -1,0 +1,131 @@
+//! What all gates share: which mail passes them, whom they may answer, and where the rest goes.
+//!
+//! A gate is a stage that keeps strangers' mail from its recipient. It asks [`exempt`] first, writes
+//! only to a [`vouched_sender`], and hands what it will not pass to [`Junk`], which drops nothing.
+
+pub mod held;
+mod report;
+
+use std::fmt::Display;
+
+use pepsi_config::{StageName, options};
+use pepsi_mail::Address;
+use pepsi_mail::state::key;
+use pepsi_pipeline::{Context, Defer, Message, Next, Outcome};
+use pepsi_store::Transaction;
+
+use self::held::Standing;
+use crate::auto_reply::{self, Declined};
+
+/// Why `message` passes every gate, in words for the history.
+pub async fn exempt(
+    message: &Message,
+    context: &Context<'_>,
+) -> Result<Option<&'static str>, Defer> {
+    let Message { envelope, state, .. } = message;
+    let is_postmaster = |to: &Address| to.is_postmaster() || state.addressed_as(to).is_postmaster();
+    // Ingress takes a foreign recipient from a stranger only by decoding an address of ours.
+    let is_return = |to: &Address| !context.site.is_local(to.domain()) && state.sender_named(to);
+    Ok(Some(if context.released {
+        "it has been released"
+    } else if state.get(key::SPAM) == Some(false) {
+        "it is known not to be spam"
+    } else if state.is(key::LOCAL_ORIGIN) {
+        "one of our users submitted it"
+    } else if !state.has(key::ORIGIN) {
+        "this server wrote it"
+    } else if envelope.addresses().all(is_postmaster) {
+        "it is for the postmaster"
+    } else if envelope.sender.is_none() && envelope.addresses().all(is_return) {
+        "it is a return to an SRS address"
+    } else if report::concerns_our_mail(message, context).await? {
+        "it is a report or an automatic reply on mail that its recipient sent"
+    } else {
+        return Ok(None);
+    }))
+}
+
+/// On to `NEXT_STAGE`. What has been released at one gate passes the later ones too.
+pub fn pass(
+    reason: impl Display,
+    context: &Context<'_>,
+    adjust: impl FnOnce(Next) -> Next,
+) -> Outcome {
+    let next = adjust(Next::advance());
+    // Nothing is written, so that the stages stay fused: an entry ends when its row moves on.
+    let next = if context.released { next.set(key::SPAM, false) } else { next };
+    Outcome::from(next).note(format!("passes: {reason}"))
+}
+
+/// For a row with several recipients: a part for each, which comes to this stage again.
+pub fn one_recipient_each(message: &Message, context: &Context<'_>) -> Option<Outcome> {
+    let envelope = &message.envelope;
+    let parts = envelope.recipients.iter().map(|to| envelope.with_recipients(vec![to.clone()]));
+    let again = parts.map(|part| Next::goto(context.stage).envelope(part));
+    (envelope.recipients.len() > 1).then(|| again.collect())
+}
+
+/// Why a gate must not write to a sender.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Unanswerable {
+    #[error(transparent)]
+    Declined(#[from] Declined),
+    #[error("neither SPF nor DKIM vouches for the sender")]
+    Unvouched,
+}
+
+/// The envelope sender, if mail to it cannot be backscatter.
+pub fn vouched_sender(message: &Message) -> Result<Address, Unanswerable> {
+    let sender = auto_reply::screen(message)?;
+    let auth = message.state.get(key::AUTH).unwrap_or_default();
+    auth.vouches_for_sender(&sender).then_some(sender).ok_or(Unanswerable::Unvouched)
+}
+
+/// The address that the sender wrote to, never a forwarding target. The row has one recipient.
+pub fn public_recipient(message: &Message) -> Address {
+    message.state.addressed_as(recipient(message))
+}
+
+fn recipient(message: &Message) -> &Address {
+    // The dispatcher drops a row that has none.
+    &message.envelope.recipients[0].address
+}
+
+/// Shows the recipient a row that waits for its sender. It has one recipient, and keeps its id.
+pub fn waiting(reason: impl Display, message: &Message, context: &Context<'_>) -> Transaction {
+    held::enter(Standing::Waiting, &reason.to_string(), message, context)
+}
+
+pub fn no_longer_waiting(context: &Context<'_>) -> Transaction {
+    Transaction::from_iter([held::strike(context.id)])
+}
+
+options! {
+    #[derive(Debug, Clone)]
+    pub struct Junk {
+        /// Where mail goes that does not get past this gate, with `spam = true`. Without it, that
+        /// mail is held, and its recipient is told in a daily digest.
+        junk_stage: Option<StageName>,
+    }
+}
+
+impl Junk {
+    /// Takes a message that does not get past the gate. Its recipient may be shown `reason`.
+    pub fn take(
+        &self,
+        reason: impl Display,
+        message: &Message,
+        context: &Context<'_>,
+        adjust: impl FnOnce(Next) -> Next,
+    ) -> Outcome {
+        let reason = reason.to_string();
+        if let Some(stage) = &self.junk_stage {
+            let next = adjust(Next::goto(stage).set(key::SPAM, true));
+            return Outcome::from(next).note(format!("junk: {reason}"));
+        }
+        one_recipient_each(message, context).unwrap_or_else(|| {
+            let entry = held::enter(Standing::Held, &reason, message, context);
+            Outcome::from(adjust(Next::hold(reason))).write(entry)
+        })
+    }
+}
