@@ -11,6 +11,7 @@ mod decrypt;
 mod dispatcher;
 mod durability;
 mod encrypt;
+pub mod gates;
 mod http;
 mod ingress;
 mod internet;

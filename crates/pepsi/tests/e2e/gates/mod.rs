@@ -1,0 +1,62 @@
+//! The gates, and the site that their tests share.
+
+use anyhow::Context;
+
+use crate::support::{
+    Dns, Engine, FakeMx, Fetch, Fetched, Mail, Maildir, STRANGER, TestResult, TestServer,
+};
+
+/// example.org behind gates. SPF vouches for `STRANGER` at far.test, and for nobody at forged.test.
+pub struct Gated {
+    pub server: TestServer,
+    /// Gets all mail that leaves the site.
+    pub remote: FakeMx,
+    _dns: Dns,
+}
+
+impl Gated {
+    /// `gates` has `[stage-init]`, and leads to the stage `deliver`.
+    pub fn start(engine: Engine, gates: &str) -> TestResult<Self> {
+        let dns = Dns::start(format!(
+            "far.test TXT \"v=spf1 ip4:{STRANGER} -all\"\nforged.test TXT \"v=spf1 ?all\""
+        ))?;
+        let remote = FakeMx::start()?;
+        let delivery = "
+            [pepsi-web-listener-http]
+            [stage-deliver]
+            PROGRAM = route
+            LOCAL_STAGE = inbox
+            REMOTE_STAGE = out
+            [stage-inbox]
+            PROGRAM = relay-to-maildir
+            MAILDIR = mail/{user}
+        ";
+        let builder = TestServer::builder().engine(engine).config(dns.config());
+        let mut server = builder.config(delivery).config(remote.stage("out")).build()?;
+        let address = server.web_address("http")?;
+        server.configure(&format!("[pepsi]\nPUBLIC_URL = http://{address}\n{gates}"))?;
+        server.start()?;
+        Ok(Self { server, remote, _dns: dns })
+    }
+
+    /// Sends a message from outside, and gives its queue id.
+    pub fn receive(&self, from: &str, to: &[&str], message: &str) -> TestResult<String> {
+        self.server.connect_from(STRANGER)?.hello()?.send(from, to, message)
+    }
+
+    pub fn inbox(&self, user: &str) -> Maildir {
+        self.server.maildir(format!("mail/{user}"))
+    }
+
+    /// `request` is like `POST /path`.
+    pub fn fetch(&self, request: &str, form: &str) -> TestResult<Fetched> {
+        let fields = ["Content-Type: application/x-www-form-urlencoded"];
+        Fetch::connect(self.server.web_address("http")?)?.send(request, &fields, form)
+    }
+}
+
+/// The first text part, decoded.
+pub fn text_of(mail: &Mail) -> TestResult<String> {
+    let parsed = mail_parser::MessageParser::new().parse(&mail.bytes);
+    Ok(parsed.as_ref().and_then(|mail| mail.body_text(0)).context("no text")?.into())
+}
