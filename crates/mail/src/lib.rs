@@ -5,6 +5,7 @@ pub mod compose;
 mod envelope;
 mod expansion;
 mod header;
+mod mailboxes;
 pub mod mime;
 pub mod state;
 mod status;

@@ -77,7 +77,7 @@ fn credible_author(message: &Message) -> Option<Address> {
         || matches!(dmarc, Some(Verdict::Fail | Verdict::Temperror))
         || is_auto_reply
         || has_type(header, "multipart/report");
-    let [author] = addresses(header, &["From"]).try_into().ok()?;
+    let author = header.author()?;
     // DMARC judged the header that arrived, whatever the ciphertext had inside.
     let arrived_from = addresses(message.outer_header.as_ref().unwrap_or(header), &["From"]);
     (!is_excluded && is_among(&author, &arrived_from)).then_some(author)

@@ -12,8 +12,8 @@ mod wrapping;
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use pepsi_mail::Header;
 use pepsi_mail::state::{CryptoIn, Protocol, SignatureStatus, Trust};
-use pepsi_mail::{Address, Header};
 
 use self::entity::Entity;
 pub use self::verdict::Author;
@@ -59,13 +59,6 @@ pub fn is_encrypted(header: &Header, body: &Bytes) -> bool {
         outermost => outermost,
     };
     matches!(inner, Some(Wrapping::Encrypted(..)))
-}
-
-/// The mailbox that signatures must speak for.
-pub fn author_of(header: &Header) -> Option<Address> {
-    let [field] = Vec::from_iter(header.all("From")).try_into().ok()?;
-    let [address] = field.addresses().try_into().ok()?;
-    Some(address)
 }
 
 pub fn open(header: &Header, body: &Bytes, opening: &Opening) -> Opened {

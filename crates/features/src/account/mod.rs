@@ -4,7 +4,6 @@
 //! [`Throttle::attempt`].
 
 pub mod import;
-mod mailboxes;
 mod map;
 mod password;
 pub mod quota;

@@ -9,8 +9,8 @@ use pepsi_mail::{Address, Domain, Header, compose};
 use pepsi_pipeline::Site;
 use pepsi_store::Store;
 
+use super::Login;
 use super::map::{self, Map, Pattern};
-use super::{Login, mailboxes};
 
 options! {
     #[derive(Debug, Clone)]
@@ -91,10 +91,10 @@ impl Rights {
 
     /// Checks `From` and `Sender`, and gives `from_bound`.
     pub fn check_header(&self, header: &Header) -> Result<bool, Refusal> {
-        let from = mailboxes_in(header, "From");
+        let from = header.mailboxes("From");
         if !self.is_unrestricted {
             let sender = match header.first("Sender") {
-                Some(_) => mailboxes_in(header, "Sender").ok_or(Refusal::Unclear("Sender"))?,
+                Some(_) => header.mailboxes("Sender").ok_or(Refusal::Unclear("Sender"))?,
                 None => Vec::new(),
             };
             let from = from.as_ref().ok_or(Refusal::Unclear("From"))?;
@@ -102,12 +102,6 @@ impl Rights {
         }
         Ok(matches!(from.as_deref(), Some([only]) if self.patterns.iter().any(|p| p.names(only))))
     }
-}
-
-/// The mailboxes in the field `name`, if there is exactly one such field and it is well-formed.
-pub fn mailboxes_in(header: &Header, name: &str) -> Option<Vec<Address>> {
-    let mut fields = header.all(name);
-    mailboxes::of(fields.next().filter(|_| fields.next().is_none())?)
 }
 
 /// Adds `From`, `Date` and `Message-ID` where they are missing, and removes the blind copies.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pepsi_crypto::open::{Author, author_of};
+use pepsi_crypto::open::Author;
 use pepsi_crypto::{Certificate, SecretKey};
 use pepsi_features::keys::{Identity, Keyring, Result, Status};
 use pepsi_mail::state::{DecryptedWith, Trust, key};
@@ -80,7 +80,7 @@ impl Holder {
 
 /// For an author whose keys we hold, nothing that was found elsewhere counts.
 pub async fn author(keyring: &Keyring, store: &Store, header: &Header) -> Result<Option<Author>> {
-    let Some(address) = author_of(header) else { return Ok(None) };
+    let Some(address) = header.author() else { return Ok(None) };
     let identities = keyring.identities(store, &address).await?;
     let revoked = identities.iter().filter(|identity| identity.status == Status::Revoked);
     let revoked = revoked.map(|identity| identity.certificate.fingerprint()).collect();

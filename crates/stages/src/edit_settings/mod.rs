@@ -101,7 +101,7 @@ impl EditSettings {
 
     fn proven_owner(&self, message: &Message, site: &Site) -> Result<Scope, &'static str> {
         let named = |name| message.header.all(name).flat_map(|field| field.addresses());
-        let [author] = &Vec::from_iter(named("From"))[..] else {
+        let Some(author) = &message.header.author() else {
             return Err("the From field does not name exactly one address");
         };
         // Else anyone could forward a colleague's mail here, with the proof still on it.

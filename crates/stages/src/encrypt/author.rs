@@ -25,9 +25,7 @@ impl Author {
     pub async fn find(run: &Run<'_>, writes: &mut Transaction) -> Result<Self, Defer> {
         let Run { keyring, context, .. } = run;
         let (store, now) = (context.store, context.now);
-        let from: Vec<_> =
-            run.message.header.all("From").flat_map(|field| field.addresses()).collect();
-        let Ok([address]) = <[Address; 1]>::try_from(from) else { return Ok(Self::default()) };
+        let Some(address) = run.message.header.author() else { return Ok(Self::default()) };
 
         let mut signers = keyring.identities(store, &address).await?;
         // After a revocation, it is for a person to decide on a new key.

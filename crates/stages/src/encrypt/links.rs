@@ -50,8 +50,8 @@ impl SecureLinks {
         protection: &Protection,
         context: &Context<'_>,
     ) -> Result<Outcome, Defer> {
-        let author = message.header.first("From").and_then(|it| it.addresses().into_iter().next());
-        let Some(sender) = author.or_else(|| message.envelope.sender.clone()) else {
+        let Some(sender) = message.header.author().or_else(|| message.envelope.sender.clone())
+        else {
             return Ok(Next::fail("the message names no sender to give a passcode to").into());
         };
         let (recipients, mut outcome) = (&message.envelope.recipients, Outcome::finish());

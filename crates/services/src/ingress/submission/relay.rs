@@ -8,7 +8,6 @@ use std::net::IpAddr;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use ipnet::IpNet;
 use pepsi_config::{Invalid, options};
-use pepsi_features::account::senders::mailboxes_in;
 use pepsi_mail::{Address, Domain, Header};
 
 options! {
@@ -59,7 +58,7 @@ impl RelayOptions {
             let is_secret = |text: &[u8]| verify_slices_are_equal(text, secret.as_bytes()).is_ok();
             header.all(name).any(|field| is_secret(field.text().as_bytes()))
         };
-        (self.relay_sender_domains.is_empty() || mailboxes_in(header, "From").is_some_and(is_ours))
+        (self.relay_sender_domains.is_empty() || header.mailboxes("From").is_some_and(is_ours))
             && self
                 .relay_header
                 .as_ref()

@@ -63,10 +63,7 @@ pub async fn handle(
 
 /// The one mailbox in `From`, if it is ours.
 fn local_author(message: &Message, context: &Context<'_>) -> Option<Address> {
-    let mut authors = message.header.all("From").flat_map(|field| field.addresses());
-    authors
-        .next()
-        .filter(|author| authors.next().is_none() && context.site.is_local(author.domain()))
+    message.header.author().filter(|author| context.site.is_local(author.domain()))
 }
 
 /// `local_origin` is not enough: any program in `MYNETWORKS` can write any `From`.

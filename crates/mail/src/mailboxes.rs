@@ -1,10 +1,24 @@
 //! Reads a list of mailboxes (RFC 5322 §3.4) strictly, for deciding whom a message claims to be
 //! from. A lenient reader skips what it cannot parse, and a mail program might show just that.
 
-use pepsi_mail::{Address, Field};
+use crate::{Address, Field, Header};
+
+impl Header {
+    /// The author, if there is one `From` field and that is exactly one well-formed mailbox.
+    pub fn author(&self) -> Option<Address> {
+        let [author] = self.mailboxes("From")?.try_into().ok()?;
+        Some(author)
+    }
+
+    /// The mailboxes in the field `name`, if there is exactly one such field and it is well-formed.
+    pub fn mailboxes(&self, name: &str) -> Option<Vec<Address>> {
+        let mut fields = self.all(name);
+        list(fields.next().filter(|_| fields.next().is_none())?)
+    }
+}
 
 /// `None` unless the whole field is one or more well-formed mailboxes.
-pub fn of(field: Field<'_>) -> Option<Vec<Address>> {
+fn list(field: Field<'_>) -> Option<Vec<Address>> {
     let tokens = tokens(&field.text())?;
     let entries = tokens.split(|token| token == ",").filter(|entry| !entry.is_empty());
     entries.map(mailbox).collect::<Option<Vec<_>>>().filter(|list| !list.is_empty())
@@ -55,7 +69,7 @@ fn tokens(text: &str) -> Option<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
-    use pepsi_mail::Header;
+    use super::*;
 
     #[test]
     fn nothing_in_the_field_goes_unread() {
@@ -70,11 +84,12 @@ mod tests {
             ("ada@example.org bo@example.org", None),
             ("ada@example.org (bo@example.org", None),
             ("all: ada@example.org;", None),
+            ("ada@example.org\r\nFrom: ada@example.org", None),
             ("", None),
         ] {
             let header = Header::split(format!("From: {value}\r\n\r\n").into()).0;
-            let list = super::of(header.first("From").unwrap());
-            assert_eq!(list.map(|list| list.len()), count, "{value}");
+            assert_eq!(header.mailboxes("From").map(|list| list.len()), count, "{value}");
+            assert_eq!(header.author().is_some(), count == Some(1), "{value}");
         }
     }
 }
