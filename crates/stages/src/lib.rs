@@ -4,9 +4,11 @@
 
 mod aliases;
 mod arc;
+mod auto_whitelist;
 mod autocrypt_learn;
 mod bounce;
 mod branch;
+mod check_whitelist;
 mod custom;
 mod decrypt;
 mod delivery;
@@ -37,8 +39,10 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<custom::Custom>(),
     Program::of::<aliases::Aliases>(),
     Program::of::<arc::Arc>(),
+    Program::of::<auto_whitelist::AutoWhitelist>(),
     Program::of::<autocrypt_learn::AutocryptLearn>(),
     Program::of::<bounce::Bounce>(),
+    Program::of::<check_whitelist::CheckWhitelist>(),
     Program::of::<decrypt::Decrypt>(),
     Program::of::<discard::Discard>(),
     Program::of::<dkim_sign::DkimSign>(),

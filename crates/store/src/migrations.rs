@@ -39,6 +39,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0010_key_request"),
     migration!("0011_secure_link"),
     migration!("0012_held_mail"),
+    migration!("0013_whitelist"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of

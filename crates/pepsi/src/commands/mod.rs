@@ -15,6 +15,7 @@ mod settings;
 mod tlsrpt;
 mod trace;
 mod user;
+mod whitelist;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -83,6 +84,9 @@ pub enum Command {
     /// Manage the accounts that may submit mail
     #[command(subcommand)]
     User(user::Command),
+    /// Manage the senders whose mail passes the gates
+    #[command(subcommand)]
+    Whitelist(whitelist::Command),
     /// Run one row for the dispatcher that started this process
     #[command(hide = true)]
     RunIsolated { id: QueueId },
@@ -118,6 +122,7 @@ impl Command {
             Self::Settings(command) => command.run(path).await,
             Self::Trace(arguments) => arguments.run(path).await,
             Self::User(command) => command.run(path).await,
+            Self::Whitelist(command) => command.run(path).await,
             Self::RunIsolated { id } => serve::run_isolated(path, id).await,
         }
     }

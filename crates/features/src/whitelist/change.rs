@@ -1,0 +1,125 @@
+//! Adds and removes rows. What stages learn is bounded, and gives way to what the operator says.
+
+use jiff::Timestamp;
+use pepsi_store::{Result, Statement, Store, Transaction, sql};
+
+use super::{COLUMNS, Entry, ListName, Row, Sender, Source};
+
+/// A list keeps so many rows from each source but the operator, so strangers cannot push out friends.
+const MAX_LEARNT: u32 = 10_000;
+/// PostgreSQL indexes no key of much more.
+const MAX_KEY_LENGTH: usize = 2000;
+/// So many rows are committed at once, which keeps mail flowing during an import.
+const IMPORT_SLICE: usize = 500;
+
+const ON_CONFLICT: &str = "ON CONFLICT (list, sender, envelope_sender, sealer_domain)";
+
+/// The write that adds `entry` for a stage.
+///
+/// It never changes an operator's row, nor opens a way round its conditions or round any
+/// `signature_required`. A learnt row gains `signature_required` and loses `dkim_required`.
+pub fn learn(list: &ListName, entry: &Entry, now: Timestamp) -> Transaction {
+    learning(list, &[entry], now)
+}
+
+/// [`learn`] for those of `entries` that would change something, which are given too. They are of
+/// one source. With none, the transaction is empty.
+pub async fn learn_new<'a>(
+    store: &Store,
+    list: &ListName,
+    entries: &'a [Entry],
+    now: Timestamp,
+) -> Result<(Vec<&'a Entry>, Transaction)> {
+    let slots = Vec::from_iter(entries.iter().map(|entry| list.slot(&entry.sender.anchor())));
+    let rows = Row::in_slots(store, &slots).await?;
+    let is_new = |entry: &&Entry| !rows.iter().any(|row| makes_needless(&row.entry, entry));
+    let new = Vec::from_iter(entries.iter().filter(is_new));
+    let writes = learning(list, &new, now);
+    Ok((new, writes))
+}
+
+/// Whether the statement in [`learning`] would do nothing for `new` because of `old`.
+fn makes_needless(old: &Entry, new: &Entry) -> bool {
+    let is_operators = old.source == Source::Operator;
+    if old.key() != new.key() {
+        let is_strict = old.dkim_required || old.sealer_domain.is_some();
+        return old.sender == new.sender && (old.signature_required || (is_operators && is_strict));
+    }
+    let gains = new.signature_required && !old.signature_required;
+    let loses = old.dkim_required && !new.dkim_required;
+    is_operators || !(gains || loses)
+}
+
+fn learning(list: &ListName, entries: &[&Entry], now: Timestamp) -> Transaction {
+    let upsert = format!(
+        "WHERE NOT EXISTS (
+             SELECT 1 FROM whitelist
+             WHERE slot = $10 AND sender = $2 AND (envelope_sender <> $3 OR sealer_domain <> $4)
+             AND (signature_required = 1
+                  OR source = 'operator' AND (dkim_required = 1 OR sealer_domain <> '')))
+         {ON_CONFLICT} DO UPDATE SET
+             dkim_required = whitelist.dkim_required & excluded.dkim_required,
+             signature_required = whitelist.signature_required | excluded.signature_required
+         WHERE whitelist.source <> 'operator'"
+    );
+    let forget_oldest = "DELETE FROM whitelist WHERE source = $1 AND list = $2 AND added_at < (
+                             SELECT added_at FROM whitelist WHERE source = $1 AND list = $2
+                             ORDER BY added_at DESC LIMIT 1 OFFSET $3)";
+    let fits = |entry: &&&Entry| list.0.len() + entry.key().concat().len() <= MAX_KEY_LENGTH;
+    let inserts = entries.iter().filter(fits).map(|entry| insert(list, entry, now, &upsert));
+    let source = entries.first().map(|entry| entry.source).filter(|it| *it != Source::Operator);
+    let bound = source.map(|source| sql!(forget_oldest, source.as_str(), &list.0, MAX_LEARNT - 1));
+    inserts.chain(bound).collect()
+}
+
+/// The write that makes `entry` what `list` says of its sender, in place of whatever was learnt.
+/// The operator's rows for other sealers stay.
+pub fn add(list: &ListName, entry: &Entry, now: Timestamp) -> Transaction {
+    let [sender, _, sealer] = entry.key();
+    let delete = "DELETE FROM whitelist WHERE list = $1 AND sender = $2
+                  AND (source <> 'operator' OR sealer_domain = '' OR sealer_domain = $3)";
+    Transaction::from_iter([sql!(delete, &list.0, sender, sealer), insert(list, entry, now, "")])
+}
+
+/// Adds the entries that are not there yet, in several commits, and counts them.
+pub async fn import(store: &Store, list: &ListName, entries: &[Entry]) -> Result<usize> {
+    let if_new = format!(
+        "WHERE NOT EXISTS (
+             SELECT 1 FROM whitelist WHERE slot = $10 AND sender = $2 AND envelope_sender = '')
+         {ON_CONFLICT} DO NOTHING RETURNING 1"
+    );
+    let mut added = 0;
+    for slice in entries.chunks(IMPORT_SLICE) {
+        let now = store.now();
+        let inserts = slice.iter().map(|entry| insert(list, entry, now, &if_new));
+        added += store.commit(Transaction::from_iter(inserts)).await?.len();
+    }
+    Ok(added)
+}
+
+/// Removes every row for `sender`, and says whether there was one.
+pub async fn remove(store: &Store, list: &ListName, sender: &Sender) -> Result<bool> {
+    let delete = "DELETE FROM whitelist WHERE list = $1 AND sender = $2 RETURNING 1";
+    Ok(!store.execute(sql!(delete, &list.0, &sender.0)).await?.is_empty())
+}
+
+/// `clauses` may use the values: `$1` to `$4` are the primary key, and `$10` is the slot.
+fn insert(list: &ListName, entry: &Entry, now: Timestamp, clauses: &str) -> Statement {
+    let [sender, envelope_sender, sealer] = entry.key();
+    sql!(
+        format!(
+            "INSERT INTO whitelist ({COLUMNS}, slot)
+             SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10 {clauses}"
+        ),
+        &list.0,
+        sender,
+        envelope_sender,
+        sealer,
+        entry.dkim_required,
+        entry.signature_required,
+        entry.trust_from,
+        entry.source.as_str(),
+        now,
+        list.slot(&entry.sender.anchor()),
+    )
+}

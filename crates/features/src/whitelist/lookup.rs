@@ -1,0 +1,45 @@
+//! Finds the rows that admit a message, and reads lists out.
+
+use pepsi_pipeline::Message;
+use pepsi_store::{Result, Store, sql};
+
+use super::proof::Proof;
+use super::{COLUMNS, Entry, ListName, Row, Sender};
+
+/// The rows that name a message's author.
+#[derive(Default)]
+pub struct Found {
+    pub admitting: Vec<Row>,
+    /// Those whose conditions the message does not meet.
+    pub unmet: Vec<Row>,
+}
+
+/// An entry on one of `lists` that admits the message.
+pub async fn admits(store: &Store, lists: &[ListName], message: &Message) -> Result<Option<Entry>> {
+    Ok(find(store, lists, message).await?.admitting.pop().map(|row| row.entry))
+}
+
+/// What `lists` say of the message. Their length does not matter.
+pub async fn find(store: &Store, lists: &[ListName], message: &Message) -> Result<Found> {
+    let Some(proof) = Proof::of(message) else { return Ok(Found::default()) };
+    let anchors = Sender::anchors_for(&proof.from);
+    let slots = lists.iter().flat_map(|list| anchors.iter().map(|anchor| list.slot(anchor)));
+    let rows = Row::in_slots(store, &Vec::from_iter(slots)).await?;
+    let naming = rows.into_iter().filter(|row| row.entry.sender.covers(&proof.from));
+    let (admitting, unmet) = naming.partition(|row| proof.meets(&row.entry));
+    Ok(Found { admitting, unmet })
+}
+
+/// The next rows of one list, or of all. After the last there are none.
+pub async fn page(store: &Store, list: Option<&ListName>, after: Option<&Row>) -> Result<Vec<Row>> {
+    let [sender, envelope_sender, sealer] = after.map(|row| row.entry.key()).unwrap_or_default();
+    let from_list = after.map(|row| &row.list).or(list).map_or("", |list| &list.0);
+    let key = "list, sender, envelope_sender, sealer_domain";
+    let select = format!(
+        "SELECT {COLUMNS} FROM whitelist WHERE ({key}) > ($1, $2, $3, $4) ORDER BY {key} LIMIT 1000"
+    );
+    let records = store.query(sql!(select, from_list, sender, envelope_sender, sealer)).await?;
+    let mut rows = records.into_iter().map(Row::read).collect::<Result<Vec<_>>>()?;
+    rows.retain(|row| list.is_none_or(|list| row.list == *list));
+    Ok(rows)
+}

@@ -1,0 +1,76 @@
+//! Who a message says it is from, what proves that, and whether this meets a row's conditions.
+
+use pepsi_mail::state::{Verdict, key};
+use pepsi_mail::{Address, is_within};
+use pepsi_pipeline::Message;
+
+use super::{Entry, Sender, Source};
+
+pub(super) struct Proof {
+    pub from: Address,
+    /// Aligned DKIM, or a login that is bound to the address.
+    by_dkim: bool,
+    by_spf: bool,
+    by_signature: bool,
+    /// Empty unless the chain passed: a seal parses without verifying.
+    sealers: Vec<String>,
+    /// The envelope sender, if SPF or DKIM vouches for it.
+    envelope_sender: Option<Address>,
+}
+
+/// The entry that admits later mail from the same authenticated sender, and no forgery of it.
+/// Its source is [`Source::Confirmed`].
+///
+/// If only the envelope sender is authenticated, the entry holds for that pair of addresses alone.
+pub fn entry_for(message: &Message) -> Option<Entry> {
+    let proof = Proof::of(message)?;
+    let entry = Entry { source: Source::Confirmed, ..Entry::address(&proof.from) };
+    if proof.by_dkim || proof.by_spf {
+        return Some(Entry { dkim_required: proof.by_dkim, ..entry });
+    }
+    Some(Entry { envelope_sender: Some(Sender::mailbox(&proof.envelope_sender?)), ..entry })
+}
+
+impl Proof {
+    /// There is none without exactly one author, since a mail program might show any.
+    pub fn of(message: &Message) -> Option<Self> {
+        let Message { header, outer_header, state, .. } = message;
+        let from = header.author()?;
+        // What was checked on arrival says nothing of another author inside the ciphertext.
+        let arrived_so = outer_header.as_ref().is_none_or(|outer| {
+            outer.author().is_some_and(|outer| outer.canonical() == from.canonical())
+        });
+        let auth = state.get(key::AUTH).filter(|_| arrived_so).unwrap_or_default();
+        let is_bound = arrived_so
+            && state.is(key::LOCAL_ORIGIN)
+            && state.get(key::ORIGIN).is_some_and(|origin| origin.from_bound == Some(true));
+        // Where the domain has a DMARC policy, that says what is aligned (RFC 9989 §4.4).
+        let by_spf = match (auth.dmarc, auth.spf, &auth.spf_domain) {
+            (Verdict::Pass, ..) => true,
+            (Verdict::Fail, ..) => false,
+            (_, Verdict::Pass, Some(domain)) => is_within(from.domain(), domain),
+            _ => false,
+        };
+        Some(Self {
+            by_dkim: is_bound || auth.has_dkim_aligned_with(from.domain()),
+            by_spf,
+            by_signature: state.is(key::SIGNATURE_VERIFIED),
+            envelope_sender: message.original_sender().filter(|it| auth.vouches_for_sender(it)),
+            sealers: auth.arc_sealers.filter(|_| auth.arc == Verdict::Pass).unwrap_or_default(),
+            from,
+        })
+    }
+
+    pub fn meets(&self, entry: &Entry) -> bool {
+        let is_vouched_for = match (&entry.sealer_domain, &entry.envelope_sender) {
+            (Some(sealer), _) => {
+                self.sealers.iter().any(|seal| seal.eq_ignore_ascii_case(sealer))
+                    || (entry.dkim_required && self.by_dkim)
+            }
+            _ if entry.dkim_required => self.by_dkim,
+            (_, Some(sender)) => self.envelope_sender.as_ref().is_some_and(|it| sender.covers(it)),
+            _ => entry.trust_from || self.by_dkim || self.by_spf || self.by_signature,
+        };
+        is_vouched_for && (self.by_signature || !entry.signature_required)
+    }
+}
