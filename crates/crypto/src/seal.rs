@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 use jiff::Timestamp;
 use pepsi_mail::compose::unique_token;
-use pepsi_mail::mime::{self, HeaderBytes};
+use pepsi_mail::mime;
 use pepsi_mail::state::Container;
 use pepsi_mail::{Field, Header};
 
@@ -92,7 +92,7 @@ pub fn attach_key(header: &Header, body: &Bytes, key: &Certificate) -> (Header, 
 /// RFC 3156 §5, RFC 8551 §3.5.3.
 fn sign(entity: &Entity, signer: &SecretKey, now: Timestamp) -> Result<Entity, Error> {
     // A later hop must have no reason to convert what is signed (RFC 3156 §3, RFC 8551 §3.1.3).
-    let content = mime::to_7bit(&entity.to_bytes(), HeaderBytes::Undeclared)
+    let content = mime::to_signable(&entity.to_bytes())
         .map_err(|error| Error::Failed(format!("it cannot be made 7-bit for signing: {error}")))?;
     let (protocol, micalg, signature) = match signer {
         SecretKey::OpenPgp(key) => {

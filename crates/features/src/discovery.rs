@@ -13,17 +13,30 @@ use pepsi_store::{Result, Statement, Store, Transaction, later, sql};
 
 /// No look-up of one address takes longer.
 pub const DEADLINE: Duration = Duration::from_secs(30);
-/// When a parked row goes on although nobody has answered: the safety net.
-const PARK_TIMEOUT: Duration = Duration::from_secs(120);
+/// When a parked row runs again although nobody has answered: the safety net.
+pub const PARK_TIMEOUT: Duration = Duration::from_secs(120);
+/// Anybody can send a signature, so one cuts short what is known of an address only this often.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(600);
 /// How long an address that nobody writes to is remembered.
 const RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// What a key is wanted for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// Served first, so that strangers' mail cannot hold up our users'.
+    Encrypt,
+    Verify,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Freshness {
     /// Looked up lately: its keys, if it has any, are stored.
-    Known,
+    Known {
+        /// A request to [`Need::Verify`] would be granted all the same.
+        may_recheck: bool,
+    },
     /// Tried lately, without a clear answer.
-    Failed(String),
+    Failed { error: String, retry_at: Timestamp },
     /// Looked up too long ago.
     Stale,
     /// Never looked up.
@@ -31,46 +44,46 @@ pub enum Freshness {
 }
 
 pub async fn freshness(store: &Store, address: &Address) -> Result<Freshness> {
-    let select = "SELECT fresh_until, error FROM key_request WHERE address = $1";
+    let select = "SELECT fresh_until, error, recheck_at FROM key_request WHERE address = $1";
     let Some(mut record) = store.query_first(sql!(select, address.canonical())).await? else {
         return Ok(Freshness::Unknown);
     };
     Ok(match (record.take::<Option<Timestamp>>()?, record.take()?) {
         (None, _) => Freshness::Unknown,
         (Some(until), _) if until <= store.now() => Freshness::Stale,
-        (Some(_), Some(error)) => Freshness::Failed(error),
-        (Some(_), None) => Freshness::Known,
+        (Some(retry_at), Some(error)) => Freshness::Failed { error, retry_at },
+        (Some(_), None) => {
+            Freshness::Known { may_recheck: record.take::<Timestamp>()? <= store.now() }
+        }
     })
 }
 
 /// Asks for a look-up without waiting for it.
-pub fn request(transaction: &mut Transaction, address: &Address, now: Timestamp) {
-    transaction.push(request_unless_fresh(address, now));
+pub fn request(transaction: &mut Transaction, address: &Address, need: Need, now: Timestamp) {
+    transaction.push(request_unless_fresh(address, need, now));
 }
 
-/// Asks for a look-up, and pauses the row, as `change` leaves it, until that has ended. If one has
-/// ended since [`freshness`] was asked, a guard makes the stage run again instead.
-pub fn park(change: impl FnOnce(Next) -> Next, address: &Address, now: Timestamp) -> Outcome {
-    let mut writes = Transaction::from_iter([request_unless_fresh(address, now).guarded()]);
+/// Asks for a look-up, and pauses the row until that has ended, or for `timeout`. If one has ended
+/// since [`freshness`] was asked, a guard makes the stage run again instead.
+pub fn park(address: &Address, need: Need, now: Timestamp, timeout: Duration) -> Outcome {
+    let mut writes = Transaction::from_iter([request_unless_fresh(address, need, now).guarded()]);
     writes.reopen(&wait_key(address), now);
-    let wait = Next::wait(
-        wait_key(address),
-        later(now, PARK_TIMEOUT),
-        format!("for the key of {address}"),
-    );
+    let until = later(now, timeout.max(PARK_TIMEOUT));
+    let wait = Next::wait(wait_key(address), until, format!("for the key of {address}"));
     let keydisc = Keydisc { address: address.canonical(), since: now.as_second() };
-    Outcome::from(change(wait.set(key::KEYDISC, keydisc))).write(writes)
+    Outcome::from(wait.set(key::KEYDISC, keydisc)).write(writes)
 }
 
-/// Whether the row has been parked for `address`, and so must not wait for it again.
-pub fn has_waited_for(state: &State, address: &Address) -> bool {
-    state.get(key::KEYDISC).is_some_and(|keydisc| keydisc.address == address.canonical())
+/// When the row was last parked for `address`, in Unix seconds.
+pub fn parked_at(state: &State, address: &Address) -> Option<i64> {
+    state.get(key::KEYDISC).filter(|it| it.address == address.canonical()).map(|it| it.since)
 }
 
 /// Takes up to `limit` requests. Any that this node does not settle in time becomes due again.
 pub async fn claim(store: &Store, limit: usize) -> Result<Vec<Address>> {
     let now = store.now();
-    let due = "SELECT address FROM key_request WHERE due_at <= $1 ORDER BY due_at LIMIT $2";
+    let due = "SELECT address FROM key_request WHERE due_at <= $1
+               ORDER BY is_outbound DESC, due_at LIMIT $2";
     // Asked first, so that an idle server writes nothing.
     if limit == 0 || store.query_first(sql!(due, now, 1_i64)).await?.is_none() {
         return Ok(Vec::new());
@@ -93,16 +106,35 @@ pub fn settle(
     (now, fresh_until): (Timestamp, Timestamp),
 ) {
     let update =
-        "UPDATE key_request SET due_at = NULL, fresh_until = $2, error = $3 WHERE address = $1";
+        "UPDATE key_request SET due_at = NULL, is_outbound = 0, fresh_until = $2, error = $3
+         WHERE address = $1";
     transaction.push(sql!(update, address.canonical(), fresh_until, error));
     transaction.settle(&wait_key(address), now);
 }
 
-fn request_unless_fresh(address: &Address, now: Timestamp) -> Statement {
-    let upsert = "INSERT INTO key_request VALUES ($1, $2, NULL, NULL, $3)
-        ON CONFLICT (address) DO UPDATE SET due_at = COALESCE(key_request.due_at, $2), expires_at = $3
-        WHERE key_request.fresh_until IS NULL OR key_request.fresh_until <= $2";
-    sql!(upsert, address.canonical(), now, later(now, RETENTION))
+fn request_unless_fresh(address: &Address, need: Need, now: Timestamp) -> Statement {
+    let (address, expires_at) = (address.canonical(), later(now, RETENTION));
+    let renew = "ON CONFLICT (address) DO UPDATE
+        SET due_at = COALESCE(key_request.due_at, $2), expires_at = $3";
+    let is_stale = "key_request.fresh_until IS NULL OR key_request.fresh_until <= $2";
+    match need {
+        Need::Encrypt => {
+            let upsert = format!(
+                "INSERT INTO key_request (address, due_at, expires_at, is_outbound)
+                 VALUES ($1, $2, $3, 1) {renew}, is_outbound = 1 WHERE {is_stale}"
+            );
+            sql!(upsert, address, now, expires_at)
+        }
+        Need::Verify => {
+            let upsert = format!(
+                "INSERT INTO key_request (address, due_at, expires_at, recheck_at)
+                 VALUES ($1, $2, $3, $4) {renew}, recheck_at = $4,
+                     fresh_until = CASE WHEN key_request.fresh_until IS NOT NULL THEN $2 END
+                 WHERE {is_stale} OR key_request.recheck_at <= $2"
+            );
+            sql!(upsert, address, now, expires_at, later(now, RECHECK_INTERVAL))
+        }
+    }
 }
 
 fn wait_key(address: &Address) -> String {

@@ -1,9 +1,10 @@
 //! Where a person's public key is published, and how to fetch it: the DNS (RFC 7929, RFC 8162),
 //! a Web Key Directory (draft-koch-openpgp-webkey-service §3.1), or a verifying key server.
 //!
-//! Each source gives the keys as bytes, none if it clearly has none, or why it could not tell.
+//! Each source gives a [`Finding`], which tells a clear answer from a failure that may pass.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use data_encoding::{Encoding, HEXLOWER, Specification};
@@ -12,10 +13,12 @@ use pepsi_mail::state::Trust;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::dns::{self, Answer, Resolver};
-use crate::http::{Client, Request};
+use crate::http::{self, Client, Request, Response};
 
 const MAX_KEY_SIZE: usize = 256 << 10;
 const MAX_REDIRECTS: usize = 3;
+/// Well within the deadline of a look-up, so that a silent web host is known as such.
+const WEB_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// RFC 6189 §5.1.6.
 static Z_BASE_32: LazyLock<Option<Encoding>> = LazyLock::new(|| {
@@ -24,7 +27,19 @@ static Z_BASE_32: LazyLock<Option<Encoding>> = LazyLock::new(|| {
     specification.encoding().ok()
 });
 
-pub type Found = Result<Vec<(Trust, Vec<u8>)>, String>;
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Finding {
+    /// What it publishes for the address. A file may turn out to be no key.
+    Files(Trust, Vec<Vec<u8>>),
+    /// It says that the address has no key.
+    NoKey,
+    /// There is no such service, so nothing was said about the address.
+    NoService,
+    /// The web host does not answer, as many that have no directory never do.
+    Silence(String),
+    /// It could not tell, and may later.
+    Failure(String),
+}
 
 /// The name of a local part's key in a Web Key Directory.
 pub fn wkd_hash(local_part: &str) -> String {
@@ -33,38 +48,45 @@ pub fn wkd_hash(local_part: &str) -> String {
 }
 
 /// The direct method is used only if the host of the advanced one does not exist.
-pub async fn wkd(address: &Address, dns: &Resolver, http: &Client) -> Found {
+pub async fn wkd(address: &Address, dns: &Resolver, http: &Client) -> Finding {
     let (domain, local_part) = (address.domain(), address.local_part());
-    let (trust, base) = match dns.addresses(&format!("openpgpkey.{domain}.")).await {
-        Ok(_) => {
-            (Trust::WkdAdvanced, format!("openpgpkey.{domain}/.well-known/openpgpkey/{domain}"))
+    for (trust, host, folder) in [
+        (Trust::WkdAdvanced, format!("openpgpkey.{domain}"), format!("openpgpkey/{domain}")),
+        (Trust::WkdDirect, domain.to_string(), "openpgpkey".to_owned()),
+    ] {
+        match dns.addresses(&format!("{host}.")).await {
+            Ok(_) => {}
+            Err(dns::Error::NoSuchName | dns::Error::NoRecords) => continue,
+            Err(error) => return Finding::Failure(error.to_string()),
         }
-        Err(dns::Error::NoSuchName | dns::Error::NoRecords) => {
-            match dns.addresses(&format!("{domain}.")).await {
-                Err(dns::Error::NoSuchName | dns::Error::NoRecords) => return Ok(Vec::new()),
-                _ => (Trust::WkdDirect, format!("{domain}/.well-known/openpgpkey")),
-            }
-        }
-        Err(error) => return Err(format!("WKD: {error}")),
-    };
-    let name = utf8_percent_encode(&local_part, NON_ALPHANUMERIC);
-    let url = format!("https://{base}/hu/{}?l={name}", wkd_hash(&local_part));
-    fetch(Request::get(url), trust, http).await.map_err(|error| format!("WKD: {error}"))
+        let (hash, name) =
+            (wkd_hash(&local_part), utf8_percent_encode(&local_part, NON_ALPHANUMERIC));
+        let url = format!("https://{host}/.well-known/{folder}/hu/{hash}?l={name}");
+        return fetch(Request::get(url), http)
+            .await
+            .map_or_else(unanswered, |it| answered(it, trust));
+    }
+    Finding::NoKey
 }
 
-pub async fn vks(address: &Address, server: &str, http: &Client) -> Found {
+/// The operator says that this server exists, so to get no answer from it is always a failure.
+pub async fn vks(address: &Address, server: &str, http: &Client) -> Finding {
     let address = utf8_percent_encode(address.as_str(), NON_ALPHANUMERIC);
     let url = format!("{}/vks/v1/by-email/{address}", server.trim_end_matches('/'));
-    let fetched = fetch(Request::get(url).chosen_by_operator(), Trust::Vks, http).await;
-    fetched.map_err(|error| format!("VKS: {error}"))
+    let fetched = fetch(Request::get(url).chosen_by_operator(), http).await;
+    match fetched.map(|response| answered(response, Trust::Vks)) {
+        Ok(Finding::Silence(why)) => Finding::Failure(why),
+        Ok(finding) => finding,
+        Err(error) => Finding::Failure(error.to_string()),
+    }
 }
 
-pub async fn openpgpkey(address: &Address, dns: &Resolver) -> Found {
-    secure(dns.validated_openpgpkey(&owner_name(address, "_openpgpkey")).await, "OPENPGPKEY")
+pub async fn openpgpkey(address: &Address, dns: &Resolver) -> Finding {
+    secure(dns.validated_openpgpkey(&owner_name(address, "_openpgpkey")).await, dns)
 }
 
-pub async fn smimea(address: &Address, dns: &Resolver) -> Found {
-    secure(dns.validated_smimea(&owner_name(address, "_smimecert")).await, "SMIMEA")
+pub async fn smimea(address: &Address, dns: &Resolver) -> Finding {
+    secure(dns.validated_smimea(&owner_name(address, "_smimecert")).await, dns)
 }
 
 /// RFC 7929 §3, RFC 8162 §3.
@@ -74,24 +96,52 @@ fn owner_name(address: &Address, service: &str) -> String {
 }
 
 /// RFC 7929 §5: without DNSSEC, a record says nothing.
-fn secure(answer: Result<Answer<Vec<u8>>, dns::Error>, kind: &str) -> Found {
-    let Answer { records, is_secure, .. } = answer.map_err(|error| format!("{kind}: {error}"))?;
-    Ok(records.into_iter().filter(|_| is_secure).map(|key| (Trust::Dane, key)).collect())
+fn secure(answer: Result<Answer<Vec<u8>>, dns::Error>, dns: &Resolver) -> Finding {
+    match answer {
+        Err(error) => Finding::Failure(error.to_string()),
+        Ok(answer) if answer.records.is_empty() && !dns.lacks_dnssec() => Finding::NoKey,
+        Ok(answer) if answer.is_secure => Finding::Files(Trust::Dane, answer.records),
+        Ok(_) => Finding::NoService,
+    }
 }
 
-async fn fetch(request: Request, trust: Trust, http: &Client) -> Found {
-    let request = request.max_size(MAX_KEY_SIZE).max_redirects(MAX_REDIRECTS);
-    let response = http.send(request).await.map_err(|error| error.to_string())?;
-    match response.status {
-        200 => Ok(vec![(trust, response.body.to_vec())]),
-        status @ (408 | 429 | 500..) => Err(format!("the server answered {status}")),
-        _ => Ok(Vec::new()),
+async fn fetch(request: Request, http: &Client) -> Result<Response, http::Error> {
+    http.send(request.max_size(MAX_KEY_SIZE).max_redirects(MAX_REDIRECTS).timeout(WEB_TIMEOUT))
+        .await
+}
+
+fn answered(Response { status, body, .. }: Response, trust: Trust) -> Finding {
+    let why = format!("the server answered {status}");
+    match status {
+        200 => Finding::Files(trust, vec![body]),
+        404 | 410 => Finding::NoKey,
+        // With these, a content delivery network says that the host behind it does not answer.
+        520..=530 => Finding::Silence(why),
+        408 | 429 | 500.. => Finding::Failure(why),
+        _ => Finding::NoService,
+    }
+}
+
+fn unanswered(error: http::Error) -> Finding {
+    use http::Error::*;
+    match error {
+        Timeout(_) | Failed(_) => Finding::Silence(error.to_string()),
+        Refused | Certificate(_) | NotPublic(_) => Finding::NoService,
+        // A web site that answers any path with a large page, or sends its visitors astray.
+        TooLarge(_) | TooManyRedirects | BadUrl(_) => Finding::NoService,
+        Dns(dns::Error::NoSuchName | dns::Error::NoRecords) => Finding::NoService,
+        Dns(_) => Finding::Failure(error.to_string()),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_web_host_that_lets_the_time_run_out_is_silent() {
+        assert!(matches!(unanswered(http::Error::Timeout(WEB_TIMEOUT)), Finding::Silence(_)));
+    }
 
     #[test]
     fn names_are_those_of_the_specifications_examples() {

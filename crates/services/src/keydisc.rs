@@ -1,19 +1,21 @@
 //! Key discovery: answers the requests in `key_request`, and releases the rows that wait for them.
 //!
 //! All sources are asked at once. What they give is merged into `peer_key`, where nothing displaces
-//! a better key. Any number of nodes may run it; a request that one leaves unsettled is taken again.
+//! a better key, and what one clearly no longer has is forgotten. Any number of nodes may run it; a
+//! request that one leaves unsettled is taken again.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use pepsi_config::{ConfigFile, Invalid, OptionDoc, Options, Problems, options};
 use pepsi_crypto::{Certificate, Imported};
 use pepsi_features::discovery::{self, DEADLINE};
-use pepsi_features::keys::{self, Keyring, PeerKey};
+use pepsi_features::keys::{self, Keyring, PeerKey, Protocol, Trust};
 use pepsi_mail::Address;
-use pepsi_net::key_sources::{self, Found};
+use pepsi_net::key_sources::{self, Finding};
 use pepsi_pipeline::{Intake, Pipeline, compute};
-use pepsi_store::{Transaction, later};
+use pepsi_store::{Store, Transaction, later};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -22,6 +24,22 @@ pub const SECTIONS: &[&str] = &["pepsi-keydisc"];
 const CONCURRENCY: usize = 32;
 /// So many keys are taken from one answer.
 const MAX_KEYS: usize = 8;
+
+/// A place where keys are published.
+struct Source {
+    name: &'static str,
+    /// The stored keys that it answers for.
+    gives: &'static [(Trust, Protocol)],
+}
+
+const OPENPGPKEY: Source =
+    Source { name: "OPENPGPKEY", gives: &[(Trust::Dane, Protocol::OpenPgp)] };
+const SMIMEA: Source = Source { name: "SMIMEA", gives: &[(Trust::Dane, Protocol::Smime)] };
+const WKD: Source = Source {
+    name: "WKD",
+    gives: &[(Trust::WkdAdvanced, Protocol::OpenPgp), (Trust::WkdDirect, Protocol::OpenPgp)],
+};
+const VKS: Source = Source { name: "VKS", gives: &[(Trust::Vks, Protocol::OpenPgp)] };
 
 options! {
     #[derive(Clone)]
@@ -104,69 +122,123 @@ async fn discover(
     intake: &Intake,
     keyring: &Keyring,
 ) -> Result<(), keys::Error> {
-    let (mut found, mut errors) = (Vec::new(), Vec::new());
-    for answer in ask_sources(address, config, &intake.pipeline()).await {
-        match answer {
-            Ok(files) => found.extend(files.into_iter().take(MAX_KEYS)),
-            Err(error) => errors.push(pepsi_mail::clean(error)),
-        }
+    let findings = ask_sources(address, config, &intake.pipeline()).await;
+    let (store, now) = (intake.store(), intake.store().now());
+    let (writes, errors) = (Transaction::default(), Vec::new());
+    let mut harvest = Harvest { address, store, keyring, now, writes, keys: 0, errors };
+    for (source, finding) in findings {
+        harvest.add(&source, finding).await?;
     }
-    let owner = address.clone();
-    let keys: Vec<_> = compute(move || {
-        let keys = found.into_iter().flat_map(|(trust, file)| {
-            let key = move |certificate| PeerKey { certificate, trust, prefers_encryption: false };
-            certificates_of(&owner, &file).into_iter().map(key)
-        });
-        keys.collect()
-    })
-    .await;
 
-    let (store, mut transaction) = (intake.store(), Transaction::default());
-    let now = store.now();
-    // A key that cannot be kept must not keep the others out, nor the request unsettled.
-    let mut learnt = Transaction::default();
-    for key in &keys {
-        match keyring.learn(store, &mut learnt, address, key, now).await {
-            Err(error @ (keys::Error::TooLarge(_) | keys::Error::Full(_))) => {
-                errors.push(error.to_string())
-            }
-            result => result?,
-        }
-    }
-    let error = (!errors.is_empty()).then(|| errors.join("; "));
-    let fresh_for = match (keys.is_empty(), &error) {
-        (false, _) => config.refresh,
-        (true, Some(_)) => config.retry,
-        (true, None) => config.negative_ttl,
+    let Harvest { writes, keys, errors, .. } = harvest;
+    let error = (!errors.is_empty()).then(|| pepsi_mail::clean(errors.join("; ")));
+    let fresh_for = match (&error, keys) {
+        (Some(_), _) => config.retry,
+        (None, 0) => config.negative_ttl,
+        (None, _) => config.refresh,
     };
     // At least until the rows that are released now have run.
     let fresh_until = later(now, fresh_for.max(DEADLINE));
+    let mut transaction = Transaction::default();
     discovery::settle(&mut transaction, address, error.as_deref(), (now, fresh_until));
-    transaction.append(learnt);
+    transaction.append(writes);
     store.commit(transaction).await?;
-    tracing::info!(%address, keys = keys.len(), error, "looked for keys");
+    tracing::info!(%address, keys, error, "looked for keys");
     Ok(())
 }
 
 /// Each source has the deadline to itself, so that one that hangs does not hide the others' keys.
-async fn ask_sources(address: &Address, config: &Config, pipeline: &Pipeline) -> [Found; 4] {
-    async fn ask(is_wanted: bool, source: impl Future<Output = Found>) -> Found {
+async fn ask_sources(
+    address: &Address,
+    config: &Config,
+    pipeline: &Pipeline,
+) -> [(Source, Finding); 4] {
+    async fn ask(
+        source: Source,
+        is_wanted: bool,
+        question: impl Future<Output = Finding>,
+    ) -> (Source, Finding) {
         if !is_wanted {
-            return Ok(Vec::new());
+            return (source, Finding::NoService);
         }
-        let answer = tokio::time::timeout(DEADLINE, Box::pin(source)).await;
-        answer.unwrap_or_else(|_| Err("a source did not answer in time".into()))
+        let answer = tokio::time::timeout(DEADLINE, Box::pin(question)).await;
+        (source, answer.unwrap_or_else(|_| Finding::Failure("no answer came in time".into())))
     }
     let (dns, http, has_name) =
         (&pipeline.dns, &pipeline.http, address.domain().literal().is_none());
     let server = config.vks.as_deref();
     tokio::join!(
-        ask(config.dane && has_name, key_sources::openpgpkey(address, dns)),
-        ask(config.dane && has_name, key_sources::smimea(address, dns)),
-        ask(config.wkd && has_name, key_sources::wkd(address, dns, http)),
-        ask(server.is_some(), key_sources::vks(address, server.unwrap_or_default(), http)),
+        ask(OPENPGPKEY, config.dane && has_name, key_sources::openpgpkey(address, dns)),
+        ask(SMIMEA, config.dane && has_name, key_sources::smimea(address, dns)),
+        ask(WKD, config.wkd && has_name, key_sources::wkd(address, dns, http)),
+        ask(VKS, server.is_some(), key_sources::vks(address, server.unwrap_or_default(), http)),
     )
     .into()
+}
+
+/// What one look-up comes to.
+struct Harvest<'a> {
+    address: &'a Address,
+    store: &'a Store,
+    keyring: &'a Keyring,
+    now: Timestamp,
+    writes: Transaction,
+    keys: usize,
+    errors: Vec<String>,
+}
+
+impl Harvest<'_> {
+    async fn add(&mut self, source: &Source, finding: Finding) -> Result<(), keys::Error> {
+        let Self { address, store, keyring, .. } = *self;
+        match finding {
+            Finding::Files(trust, files) => self.learn(source, trust, files).await?,
+            Finding::NoKey => self.forget_older(source),
+            Finding::NoService => {}
+            Finding::Silence(why)
+                if !keyring.knows_directory_of(store, address.domain()).await? =>
+            {
+                tracing::info!(%address, "taken to have no Web Key Directory: {why}");
+            }
+            Finding::Silence(why) | Finding::Failure(why) => {
+                self.errors.push(format!("{}: {why}", source.name));
+            }
+        }
+        Ok(())
+    }
+
+    async fn learn(
+        &mut self,
+        source: &Source,
+        trust: Trust,
+        files: Vec<Vec<u8>>,
+    ) -> Result<(), keys::Error> {
+        let (owner, keys_before) = (self.address.clone(), self.keys);
+        let read = move |file: Vec<u8>| certificates_of(&owner, &file);
+        let found =
+            compute(move || Vec::from_iter(files.into_iter().take(MAX_KEYS).flat_map(read)));
+        for certificate in found.await {
+            let key = PeerKey { certificate, trust, prefers_encryption: false };
+            let writes = &mut self.writes;
+            match self.keyring.learn(self.store, writes, self.address, &key, self.now).await {
+                Ok(()) => self.keys += 1,
+                // A key that cannot be kept must not keep the others out, nor the request unsettled.
+                Err(error @ (keys::Error::TooLarge(_) | keys::Error::Full(_))) => {
+                    self.errors.push(format!("{}: {error}", source.name));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if self.keys > keys_before {
+            self.forget_older(source);
+        }
+        Ok(())
+    }
+
+    fn forget_older(&mut self, source: &Source) {
+        for &kind in source.gives {
+            self.keyring.withdraw(&mut self.writes, self.address, kind, self.now);
+        }
+    }
 }
 
 /// Many web servers answer any path with a page, so what is no key counts as none. A revoked key

@@ -18,9 +18,9 @@ use pepsi_mail::state::{CryptoIn, Protocol, SignatureStatus, Trust};
 use self::entity::Entity;
 pub use self::verdict::Author;
 use self::walk::Walk;
-use self::wrapping::Wrapping;
 pub use self::wrapping::may_be_protected;
-use crate::{Certificate, SecretKey, autocrypt};
+use self::wrapping::{Format, Wrapping};
+use crate::{Certificate, SecretKey, autocrypt, smime};
 
 /// What one recipient's copy is opened with.
 #[derive(Debug, Clone)]
@@ -48,13 +48,13 @@ pub struct Opened {
     pub learnt: Vec<Certificate>,
 }
 
-/// Whether the content as a whole is ciphertext, perhaps with a detached signature around it.
+/// Whether the content as a whole is ciphertext, perhaps with a signature around it.
 pub fn is_encrypted(header: &Header, body: &Bytes) -> bool {
-    let wrapping = |header, body| Wrapping::of(&Entity::new(header, body));
-    let inner = match wrapping(header.clone(), body.clone()) {
-        Some(Wrapping::Detached { content, .. }) => {
-            let (header, body) = Header::split(content);
-            wrapping(header, body)
+    let within = |content| Wrapping::of(&Entity::parse(content));
+    let inner = match Wrapping::of(&Entity::new(header.clone(), body.clone())) {
+        Some(Wrapping::Detached { content, .. }) => within(content),
+        Some(Wrapping::Opaque(Format::Smime, der)) => {
+            smime::signed_content(&der).and_then(|content| within(content.into()))
         }
         outermost => outermost,
     };

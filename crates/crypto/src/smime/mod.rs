@@ -18,7 +18,7 @@ pub use cms::{Kind, kind_of};
 pub use envelope::{decrypt, encrypt, is_encrypted_to};
 pub(crate) use import::import;
 pub use secret_key::SecretKey;
-pub use signature::{sign, verify_attached, verify_detached};
+pub use signature::{sign, signed_content, verify_attached, verify_detached};
 
 use openssl::error::ErrorStack;
 use openssl::stack::Stack;

@@ -74,6 +74,11 @@ pub fn verify_attached(
     Ok((content, verdicts))
 }
 
+/// What an opaque signature holds, whoever made it.
+pub fn signed_content(signed: &[u8]) -> Option<Vec<u8>> {
+    Some(SignedData::parse(signed)?.content?.octets())
+}
+
 pub(super) fn carried_certificates(signed_data: Element) -> Vec<X509> {
     let certificates = signed_data.tagged(CONTEXT_0).into_iter().flat_map(Element::members);
     certificates

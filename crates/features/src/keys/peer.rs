@@ -7,10 +7,10 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 use pepsi_crypto::{Certificate, smime};
-use pepsi_mail::Address;
-use pepsi_store::{Record, Store, sql};
+use pepsi_mail::{Address, Domain};
+use pepsi_store::{Record, Store, Transaction, sql};
 
-use super::{Keyring, Protocol, Result, Trust, take_word};
+use super::{Keyring, Protocol, Result, Trust, take_word, word};
 
 #[derive(Clone)]
 pub struct PeerKey {
@@ -50,6 +50,29 @@ impl Keyring {
             }
         }
         Ok(keys)
+    }
+
+    /// Whether any stored key came from the Web Key Directory of `domain`.
+    pub async fn knows_directory_of(&self, store: &Store, domain: &Domain) -> Result<bool> {
+        let select = "SELECT 1 FROM peer_key WHERE trust IN ($1, $2) AND address LIKE $3 LIMIT 1";
+        let [advanced, direct] = [Trust::WkdAdvanced, Trust::WkdDirect].map(word);
+        let found =
+            store.query_first(sql!(select, advanced, direct, format!("%@{domain}"))).await?;
+        Ok(found.is_some())
+    }
+
+    /// Forgets the keys of one rank and protocol that their source last showed before `now`. A
+    /// revocation stays.
+    pub fn withdraw(
+        &self,
+        transaction: &mut Transaction,
+        address: &Address,
+        (trust, protocol): (Trust, Protocol),
+        now: Timestamp,
+    ) {
+        let delete = "DELETE FROM peer_key WHERE address = $1 AND trust = $2 AND protocol = $3
+                      AND revoked = 0 AND seen_at < $4";
+        transaction.push(sql!(delete, address.canonical(), word(trust), word(protocol), now));
     }
 
     pub(super) async fn sightings(&self, store: &Store, of: &Address) -> Result<Vec<Sighting>> {

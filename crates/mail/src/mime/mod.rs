@@ -11,7 +11,7 @@ mod text;
 
 pub use ascii_header::{has_utf8, to_ascii};
 pub use part::Part;
-pub use seven_bit::{HeaderBytes, to_7bit};
+pub use seven_bit::{HeaderBytes, to_7bit, to_signable};
 pub use text::{readable_text, typed_text};
 
 const MAX_DEPTH: usize = 50;

@@ -1,6 +1,7 @@
 //! Makes a message fit for a hop without 8BITMIME (RFC 6152 §3), or for signing (RFC 6376 §5.3).
 //!
-//! The bytes decide, not the labels: exactly the parts that hold 8-bit data are re-encoded.
+//! The bytes decide, not the labels: exactly the parts that hold 8-bit data are re-encoded, and
+//! for a MIME signature also those with white space at the end of a line.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -24,25 +25,41 @@ pub enum HeaderBytes {
 
 /// The whole `message`, header and body, with the same meaning in 7 bits.
 pub fn to_7bit(message: &Bytes, headers: HeaderBytes) -> Result<Bytes, Error> {
-    let mut converter = Converter { message, headers, output: Vec::with_capacity(message.len()) };
-    converter.part(&Part::parse(message)?, true)?;
-    Ok(converter.output.into())
+    Converter::run(message, headers, false)
+}
+
+/// As [`to_7bit`], and no line ends in white space, which a hop may strip (RFC 3156 §3). Only a part
+/// that cannot change, such as one that is signed already, keeps its own.
+pub fn to_signable(message: &Bytes) -> Result<Bytes, Error> {
+    Converter::run(message, HeaderBytes::Undeclared, true)
 }
 
 struct Converter<'a> {
     message: &'a [u8],
     headers: HeaderBytes,
+    guards_line_ends: bool,
     output: Vec<u8>,
 }
 
 impl Converter<'_> {
+    fn run(message: &Bytes, headers: HeaderBytes, guards_line_ends: bool) -> Result<Bytes, Error> {
+        let output = Vec::with_capacity(message.len());
+        let mut converter = Converter { message, headers, guards_line_ends, output };
+        converter.part(&Part::parse(message)?, true)?;
+        Ok(converter.output.into())
+    }
+
     fn part(&mut self, part: &Part, is_message: bool) -> Result<(), Error> {
         let mut header = match self.headers {
             HeaderBytes::Utf8 => to_ascii(&part.header)?,
             HeaderBytes::Undeclared => part.header.clone(),
         };
         let body = &self.message[part.body()];
-        if body.is_ascii() {
+        if self.guards_line_ends {
+            header = trim_fields(&header);
+        }
+        let is_exposed = self.guards_line_ends && has_trailing_space(body) && may_change(part);
+        if body.is_ascii() && !is_exposed {
             self.write(&header, body);
             return Ok(());
         }
@@ -77,11 +94,11 @@ impl Converter<'_> {
         let mut done = part.body().start;
         // Around the children lie the boundaries, and text that mail readers do not show.
         for child in &part.children {
-            self.output.extend(escape_8bit(&self.message[done..child.range.start]));
+            self.write_trimmed(&escape_8bit(&self.message[done..child.range.start]));
             self.part(child, part.media_type == "message/rfc822")?;
             done = child.range.end;
         }
-        self.output.extend(escape_8bit(&self.message[done..part.range.end]));
+        self.write_trimmed(&escape_8bit(&self.message[done..part.range.end]));
         Ok(())
     }
 
@@ -103,13 +120,53 @@ impl Converter<'_> {
             }
             _ => return Err(unconvertible(part)),
         };
-        self.write(&header, &encoded);
+        self.output.extend_from_slice(header.as_bytes());
+        self.write_trimmed(&encoded);
         Ok(())
+    }
+
+    /// For text in which white space at the end of a line means nothing (RFC 2045 §6.7, §6.8).
+    fn write_trimmed(&mut self, text: &[u8]) {
+        match self.guards_line_ends {
+            true => self.output.extend(lines(text).flat_map(trim_line).flatten()),
+            false => self.output.extend_from_slice(text),
+        }
     }
 
     fn write(&mut self, header: &Header, body: &[u8]) {
         self.output.extend_from_slice(header.as_bytes());
         self.output.extend_from_slice(body);
+    }
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|&byte| byte == b'\n')
+}
+
+/// The text of a line without the white space at its end, and its line ending.
+fn trim_line(line: &[u8]) -> [&[u8]; 2] {
+    let text = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
+    let length = text.iter().rposition(|byte| !b" \t".contains(byte)).map_or(0, |last| last + 1);
+    [&text[..length], &line[text.len()..]]
+}
+
+fn has_trailing_space(text: &[u8]) -> bool {
+    lines(text).any(|line| trim_line(line).map(<[u8]>::len).iter().sum::<usize>() < line.len())
+}
+
+/// A continuation line of nothing but white space goes, or it would end the header.
+fn trim_fields(header: &Header) -> Header {
+    let is_blank = |line: &[u8]| has_trailing_space(line) && line.trim_ascii().is_empty();
+    let kept = lines(header.as_bytes()).filter(|line| !is_blank(line));
+    Bytes::from_iter(kept.flat_map(trim_line).flatten().copied()).into()
+}
+
+fn may_change(part: &Part) -> bool {
+    match (part.media_type.as_str(), part.encoding().as_deref()) {
+        ("multipart/signed" | "multipart/encrypted", _) => false,
+        (_, Some("quoted-printable" | "base64")) => true,
+        (media_type, None) => !part.children.is_empty() || may_be_encoded(media_type),
+        _ => false,
     }
 }
 
@@ -223,6 +280,24 @@ mod tests {
         assert!(header.ends_with("message/global\nContent-Transfer-Encoding: base64"), "{header}");
         let attached = BASE64.decode(body.replace('\n', "")).unwrap();
         assert_eq!(attached, SIGNED.replace('\n', "\r\n").as_bytes());
+    }
+
+    #[test]
+    fn what_is_to_be_signed_has_no_white_space_at_the_end_of_a_line() {
+        let signed = SIGNED.replace('ü', "signed ");
+        let message = format!(
+            "MIME-Version: 1.0\nContent-Type: multipart/mixed; \n \n boundary=b\n\nunseen \n\
+             --b\nContent-Type: text/plain\n\n-- \nAda\t\n\
+             --b\nContent-Transfer-Encoding: base64\n\nw7w= \n--b\n{signed}\n--b--\n"
+        );
+        let converted = format!(
+            "MIME-Version: 1.0\nContent-Type: multipart/mixed;\n boundary=b\n\nunseen\n\
+             --b\nContent-Type: text/plain\nContent-Transfer-Encoding: quoted-printable\n\n\
+             --=20\nAda=09\n\
+             --b\nContent-Transfer-Encoding: base64\n\nw7w=\n--b\n{signed}\n--b--\n"
+        );
+        let signable = to_signable(&message.replace('\n', "\r\n").into()).unwrap();
+        assert_eq!(signable, converted.replace('\n', "\r\n"));
     }
 
     #[test]

@@ -23,6 +23,8 @@ pub enum Error {
     TooManyRedirects,
     #[error("no complete answer came within {0:?}")]
     Timeout(Duration),
+    #[error("the request failed: Connection refused")]
+    Refused,
     #[error("the request failed: {0}")]
     Failed(String),
 }
@@ -32,11 +34,13 @@ impl From<reqwest::Error> for Error {
         // A URL may hold a secret.
         let error: &(dyn StdError + 'static) = &error.without_url();
         let root = iter::successors(Some(error), |&error| cause(error)).last().unwrap_or(error);
+        let kind = root.downcast_ref().map(io::Error::kind);
         match (root.downcast_ref::<Self>(), root.downcast_ref()) {
             (Some(ours), _) => ours.clone(),
             (_, Some(rustls::Error::InvalidCertificate(fault))) => {
                 Self::Certificate(pepsi_mail::clean(fault.to_string()))
             }
+            _ if kind == Some(io::ErrorKind::ConnectionRefused) => Self::Refused,
             _ => Self::Failed(pepsi_mail::clean(root.to_string())),
         }
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use pepsi_config::{Invalid, PerAddress, Size, choice, options};
 use pepsi_crypto::open::{self, Author, Opened, Opening};
-use pepsi_features::discovery::{self, Freshness};
+use pepsi_features::discovery::{self, Freshness, Need, PARK_TIMEOUT};
 use pepsi_features::keys::{Error as KeyError, Keyring, PeerKey};
 use pepsi_features::settings::{self, Whose};
 use pepsi_mail::Status;
@@ -138,13 +138,16 @@ impl Decrypt {
         if let Some(author) = author.filter(|it| is_correspondent(it, &opened.report, message)) {
             let address = &author.address;
             match discovery::freshness(store, address).await? {
-                Freshness::Unknown | Freshness::Stale
-                    if !discovery::has_waited_for(&message.state, address)
+                // The signature may be by a key that is newer than the last look-up.
+                Freshness::Unknown | Freshness::Stale | Freshness::Known { may_recheck: true }
+                    if discovery::parked_at(&message.state, address).is_none()
                         && could_improve(&opened.report) =>
                 {
-                    return Ok(discovery::park(|next| next, address, context.now));
+                    return Ok(discovery::park(address, Need::Verify, context.now, PARK_TIMEOUT));
                 }
-                Freshness::Stale => discovery::request(&mut writes, address, context.now),
+                Freshness::Stale => {
+                    discovery::request(&mut writes, address, Need::Verify, context.now)
+                }
                 _ => {}
             }
             self.learn(&author, &opened, message, context, &mut writes).await?;

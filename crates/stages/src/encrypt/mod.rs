@@ -8,15 +8,16 @@ mod author;
 mod key_commands;
 mod links;
 mod plan;
+mod wait;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use pepsi_config::{Invalid, PerAddress, Size, choice, options};
 use pepsi_crypto::seal::{self, Sealed, Sealing};
 use pepsi_crypto::{Aead, Certificate, Suite, open};
-use pepsi_features::discovery;
 use pepsi_features::keys::Keyring;
 use pepsi_features::settings::{self, Whose};
 use pepsi_mail::state::{Bounce, Cipher, Crypto, CryptoOut, Protection, ProtectionOutcome, key};
@@ -41,6 +42,8 @@ options! {
         max_size: Size = "50MiB",
         /// Whether to look for a recipient's key in the DNS and on the web.
         discover: bool = "yes",
+        /// How long mail to a recipient without a known key waits while the look-up keeps failing.
+        discovery_lifetime: Duration = "4h",
         /// The kind of key that `GENERATE_IDENTITY` makes.
         suite: Suite = "curve25519",
         /// Whether the Autocrypt field of a proven author registers the key of their client.
@@ -53,6 +56,9 @@ options! {
     struct Settings {
         /// What becomes of mail to a recipient without a usable key.
         on_no_key: Fallback = "cleartext",
+        /// What becomes of mail whose look-up still fails after `DISCOVERY_LIFETIME`. With `no-key`
+        /// it goes by `ON_NO_KEY`, which may send it in the clear.
+        on_discovery_failure: AfterFailure = "bounce",
         /// What becomes of mail over `MAX_SIZE` to a recipient who has one.
         on_oversize: Fallback = "bounce",
         /// Whether an author in `DOMAINS` who has no key gets one on first use.
@@ -76,6 +82,13 @@ choice! {
         SignedOnly = "signed-only",
         SecureLink = "secure-link",
         Bounce = "bounce",
+    }
+}
+
+choice! {
+    enum AfterFailure {
+        Bounce = "bounce",
+        NoKey = "no-key",
     }
 }
 
@@ -140,8 +153,7 @@ impl Stage for Encrypt {
 impl Run<'_> {
     async fn outcome(self) -> Result<Outcome, Defer> {
         let Self { message, context, .. } = self;
-        let body = context.store.load_body(&message.body).await?;
-        if open::is_encrypted(&message.header, &body) {
+        if self.is_client_protected().await? {
             let out = CryptoOut { client_protected: true, ..CryptoOut::default() };
             return Ok(Outcome::from(recording(
                 Next::advance().header(seal::without_bcc(&message.header)),
@@ -176,19 +188,27 @@ impl Run<'_> {
                 .map(|(_, part)| Next::goto(context.stage).envelope(part))
                 .collect(),
             None | Some(Plan::Leave) => Outcome::advance(),
-            Some(Plan::Discover(address)) => discovery::park(|next| next, address, context.now),
-            Some(Plan::Fall(lack)) => self.fall_back(lack, &author, body).await?,
-            Some(Plan::Encrypt { .. }) => self.encrypt(&plans, &author, body).await?,
+            Some(Plan::Wait(wait)) => self.wait(wait),
+            Some(Plan::Fall(lack)) => self.fall_back(lack, &author).await?,
+            Some(Plan::Encrypt { .. }) => self.encrypt(&plans, &author).await?,
         };
         Ok(outcome.write(writes))
     }
 
-    async fn encrypt(
-        &self,
-        plans: &[Plan],
-        author: &Author,
-        body: Bytes,
-    ) -> Result<Outcome, Defer> {
+    async fn is_client_protected(&self) -> Result<bool, Defer> {
+        let Message { header, body, .. } = self.message;
+        let start = self.context.store.read_body(body).next().await?.unwrap_or_default();
+        Ok(open::may_be_protected(header, &start)
+            && open::is_encrypted(header, &self.body().await?))
+    }
+
+    /// Not for a row that only splits, waits or bounces.
+    async fn body(&self) -> Result<Bytes, Defer> {
+        Ok(self.context.store.load_body(&self.message.body).await?)
+    }
+
+    async fn encrypt(&self, plans: &[Plan], author: &Author) -> Result<Outcome, Defer> {
+        let body = self.body().await?;
         let keys: Vec<_> = plans.iter().filter_map(Plan::key).collect();
         let recipients: Vec<_> =
             keys.iter().map(|(certificate, _)| Certificate::clone(certificate)).collect();
@@ -216,14 +236,15 @@ impl Run<'_> {
         Ok(Outcome::from(recording(next, out)).note(note))
     }
 
-    async fn fall_back(&self, lack: &Lack, author: &Author, body: Bytes) -> Result<Outcome, Defer> {
+    async fn fall_back(&self, lack: &Lack, author: &Author) -> Result<Outcome, Defer> {
         let route = lack.route(&self.settings);
         let signs = match route {
             Fallback::Bounce => return Ok(self.refuse(lack)),
-            Fallback::SecureLink => return self.send_links(lack, &body).await,
+            Fallback::SecureLink => return self.send_links(lack).await,
             Fallback::SignedOnly => true,
             Fallback::Cleartext => false,
         };
+        let body = self.body().await?;
         let (sealed, mut out) = match self.seal(author, signs, Vec::new(), body.clone()).await? {
             Ok(made) => made,
             Err(error) => return Ok(self.refuse(&Lack::Error(error.to_string()))),
@@ -239,11 +260,11 @@ impl Run<'_> {
         Ok(Outcome::from(recording(next, out)).note(format!("not encrypted: {lack}")))
     }
 
-    async fn send_links(&self, lack: &Lack, body: &Bytes) -> Result<Outcome, Defer> {
+    async fn send_links(&self, lack: &Lack) -> Result<Outcome, Defer> {
         // One address can ask for links although the configuration allows none.
         let links = self.links.as_ref().map_err(|invalid| Defer::new(&invalid.reason))?;
         let protection = lack.explain(ProtectionOutcome::SecureLink, Fallback::SecureLink);
-        links.send(self.message, body, &protection, self.context).await
+        links.send(self.message, &self.body().await?, &protection, self.context).await
     }
 
     fn refuse(&self, lack: &Lack) -> Outcome {

@@ -4,19 +4,19 @@ use std::fmt;
 
 use pepsi_config::{choose, value};
 use pepsi_crypto::{Certificate, Purpose};
-use pepsi_features::discovery::{self, Freshness};
 use pepsi_features::keys::{self, PeerKey};
 use pepsi_mail::Address;
 use pepsi_mail::state::{KeySource, Protection, ProtectionOutcome, Trust};
 use pepsi_pipeline::Defer;
 use pepsi_store::Transaction;
 
-use super::{Author, Fallback, Run, Settings, protection};
+use super::wait::Wait;
+use super::{AfterFailure, Author, Fallback, Run, Settings, protection};
 
 pub enum Plan {
     /// An alias, a forward or a list added this recipient, so the mail is not as submitted.
     Leave,
-    Discover(Address),
+    Wait(Wait),
     Encrypt {
         certificate: Certificate,
         trust: Trust,
@@ -28,6 +28,8 @@ pub enum Plan {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Lack {
     NoKey(String),
+    /// Nobody could tell whether there is a key.
+    Undiscovered(String),
     Oversize,
     Error(String),
 }
@@ -52,7 +54,7 @@ value!(Floor, "a rank of the trust ladder", |text| {
 });
 
 impl Plan {
-    /// A key that is due to be refreshed is used, and the request goes into `writes`.
+    /// A request to refresh the key goes into `writes`.
     pub async fn of(
         address: &Address,
         author: &Author,
@@ -85,24 +87,7 @@ impl Plan {
         {
             return Ok(plan);
         }
-        let may_wait = !discovery::has_waited_for(&message.state, address);
-        Ok(match (discovery::freshness(context.store, address).await?, plan) {
-            // The first look-up may find a better key than one that merely came by mail.
-            (Freshness::Unknown, _) if may_wait && trust < Some(Trust::Vks) => {
-                Self::Discover(address.clone())
-            }
-            (Freshness::Stale, Self::Fall(Lack::NoKey(_))) if may_wait => {
-                Self::Discover(address.clone())
-            }
-            (Freshness::Unknown | Freshness::Stale, plan) if may_wait => {
-                discovery::request(writes, address, context.now);
-                plan
-            }
-            (Freshness::Failed(error), Self::Fall(Lack::NoKey(why))) => {
-                Self::Fall(Lack::NoKey(format!("{why}, and the look-up failed: {error}")))
-            }
-            (_, plan) => plan,
-        })
+        run.with_discovery(plan, address, writes).await
     }
 
     /// `keys` has the best first. Among equals, one that the author can sign for wins.
@@ -149,7 +134,7 @@ impl Plan {
                 is_openpgp: matches!(certificate, Certificate::OpenPgp(_)),
                 reads_aead: certificate.reads_aead(),
             },
-            Self::Encrypt { .. } | Self::Discover(_) => Group::Alone(address),
+            Self::Encrypt { .. } | Self::Wait(_) => Group::Alone(address),
         }
     }
 }
@@ -158,6 +143,10 @@ impl Lack {
     pub(super) fn route(&self, settings: &Settings) -> Fallback {
         match self {
             Self::NoKey(_) => settings.on_no_key,
+            Self::Undiscovered(_) => match settings.on_discovery_failure {
+                AfterFailure::Bounce => Fallback::Bounce,
+                AfterFailure::NoKey => settings.on_no_key,
+            },
             Self::Oversize => settings.on_oversize,
             Self::Error(_) => Fallback::Bounce,
         }
@@ -178,6 +167,9 @@ impl fmt::Display for Lack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoKey(why) => f.write_str(why),
+            Self::Undiscovered(why) => {
+                write!(f, "the recipient's key could not be looked up: {why}")
+            }
             Self::Oversize => f.write_str("it is too large to encrypt"),
             Self::Error(error) => write!(f, "it could not be protected: {error}"),
         }
