@@ -12,6 +12,7 @@ debian_packages=(
     chromium-driver
     dovecot-imapd
     dovecot-lmtpd
+    fortunes fortunes-{bg,br,cs,de,eo,es,it,pl,ru} # texts in known languages
     gpg
     gpg-agent
     gpgsm
@@ -29,6 +30,7 @@ debian_packages=(
     rspamd
     shellcheck
     swaks
+    zbar-tools
 )
 
 python_linters=(mypy ruff)

@@ -9,4 +9,5 @@ pub mod key_sources;
 pub mod milter;
 pub mod mta_sts;
 pub mod smtp;
+pub mod taler;
 pub mod tls;

@@ -3,15 +3,18 @@
 //! A stage never uses another. What several need lives in a module that is not a stage.
 
 mod aliases;
+mod anti_spam;
 mod arc;
 mod auto_whitelist;
 mod autocrypt_learn;
+mod block_language;
 mod bounce;
 mod branch;
 mod check_whitelist;
 mod custom;
 mod decrypt;
 mod delivery;
+mod detect_language;
 mod discard;
 mod dkim_sign;
 mod dot_forward;
@@ -38,12 +41,15 @@ use pepsi_pipeline::Program;
 pub const PROGRAMS: &[Program] = &[
     Program::of::<custom::Custom>(),
     Program::of::<aliases::Aliases>(),
+    Program::of::<anti_spam::AntiSpam>(),
     Program::of::<arc::Arc>(),
     Program::of::<auto_whitelist::AutoWhitelist>(),
     Program::of::<autocrypt_learn::AutocryptLearn>(),
+    Program::of::<block_language::BlockLanguage>(),
     Program::of::<bounce::Bounce>(),
     Program::of::<check_whitelist::CheckWhitelist>(),
     Program::of::<decrypt::Decrypt>(),
+    Program::of::<detect_language::DetectLanguage>(),
     Program::of::<discard::Discard>(),
     Program::of::<dkim_sign::DkimSign>(),
     Program::of::<dot_forward::DotForward>(),

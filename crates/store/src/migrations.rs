@@ -40,6 +40,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0011_secure_link"),
     migration!("0012_held_mail"),
     migration!("0013_whitelist"),
+    migration!("0014_payment"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -52,6 +53,7 @@ pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     ("mta_sts_policy", "domain"),
     ("key_request", "address"),
     ("once", "name"),
+    ("payment_order", "id"),
     ("peer_key", "address, trust, fingerprint"),
     ("sending_count", "login"),
     ("secure_link", "id"),

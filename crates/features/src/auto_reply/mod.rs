@@ -15,6 +15,7 @@ use pepsi_pipeline::{Context, Defer, Message, Outcome};
 use pepsi_store::{Transaction, later, sql};
 pub use screen::{Declined, check_personal, screen};
 
+use crate::language;
 use crate::once::Once;
 
 /// The span of `AUTO_REPLY_LIMIT`.
@@ -91,15 +92,7 @@ pub fn subject(message: &Message) -> String {
 /// The languages in `state.language`, in lower case and the likeliest first (RFC 9110 §12.5.4), as
 /// [`pepsi_config::PerLanguage::choose`] takes them.
 pub fn languages(message: &Message) -> Vec<String> {
-    let text = message.state.get(key::LANGUAGE).unwrap_or_default().to_ascii_lowercase();
-    let weighted = text.split(',').filter_map(|item| {
-        let (tag, weight) = item.split_once(';').unwrap_or((item, "q=1"));
-        let weight: f32 = weight.trim().strip_prefix("q=")?.parse().ok()?;
-        (weight > 0.0 && !tag.trim().is_empty()).then(|| (weight, tag.trim().to_owned()))
-    });
-    let mut weighted: Vec<_> = weighted.collect();
-    weighted.sort_by(|a, b| b.0.total_cmp(&a.0));
-    weighted.into_iter().map(|(_, tag)| tag).collect()
+    language::weighted(&message.state).into_iter().map(|(tag, _)| tag).collect()
 }
 
 /// The guarded write that counts one more reply to `to`, unless it has had its share.

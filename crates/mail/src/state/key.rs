@@ -36,6 +36,7 @@ pub const SECRETARY: Key<Secretary> = Key::new("secretary");
 /// `true` lets a message past the payment gate.
 pub const PAID: Key<bool> = Key::new("paid");
 pub const PAY_DEADLINE: Key<jiff::Timestamp> = Key::new("pay_deadline");
+pub const PAYMENT: Key<Payment> = Key::new("payment");
 pub const VACATION: Key<Vacation> = Key::new("vacation");
 
 pub const CRYPTO: Key<Crypto> = Key::new("crypto");

@@ -56,6 +56,17 @@ pub struct Secretary {
     pub abandoned: bool,
 }
 
+/// The GNU Taler order that a stranger's message waits on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payment {
+    pub order_id: String,
+    /// Such as `EUR:0.10`.
+    pub amount: String,
+    /// The sender has been asked to pay it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub requested: bool,
+}
+
 /// The notice that was sent for an absent recipient.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vacation {

@@ -24,7 +24,7 @@ macro_rules! known_keys {
 
 known_keys! {
     ORIGIN AUTH LOCAL_ORIGIN DSN SPAM BOUNCE ATTEMPTS LAST_ERROR DELAY_SENT SRS TLSRPT
-    DOT_FORWARD
+    DOT_FORWARD PAYMENT
     DOT_FORWARDERS LANGUAGE MILTER SECRETARY PAID PAY_DEADLINE VACATION CRYPTO ENCRYPTED
     SIGNATURE_VERIFIED KEYDISC DISPATCH_ERROR REQUIRETLS FORWARDED
 }
@@ -56,6 +56,7 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
              rejected_recipients error"
         }
         "secretary" => "cookie deadline whitelist confirmed abandoned",
+        "payment" => "order_id amount requested",
         "vacation" => "notified recipient range language",
         "keydisc" => "address since",
         "crypto" => "out in store",
@@ -110,6 +111,7 @@ mod tests {
         let time = "2026-08-01T12:00:00Z";
         assert_round_trips(json!({
             "paid": true, "pay_deadline": time, "tlsrpt": true, "dot-forwarders": ["bob"],
+            "payment": {"order_id": "o", "amount": "EUR:1", "requested": true},
             "language": "de, en;q=0.5", "encrypted": true, "signature_verified": true,
             "secretary": {"cookie": "c", "deadline": time, "whitelist": "w", "confirmed": true},
             "milter": {"stage": "m", "verdict": "failed", "elapsed_ms": 1, "actions": [], "error": "e"},

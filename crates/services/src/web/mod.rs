@@ -8,6 +8,7 @@ mod config;
 mod connection;
 mod page;
 mod secure_link;
+mod taler;
 mod wkd;
 
 use std::net::IpAddr;
@@ -34,6 +35,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 fn routes() -> Router<Intake> {
     Router::new()
         .route("/style.css", get(page::style))
+        .merge(taler::routes())
         .merge(wkd::routes())
         .merge(secure_link::routes())
         .fallback(async || page::Refusal::NOT_FOUND)

@@ -1,5 +1,9 @@
 //! The gates, and the site that their tests share.
 
+mod language;
+mod language_accuracy;
+mod pay;
+
 use anyhow::Context;
 
 use crate::support::{

@@ -50,7 +50,10 @@ struct Site {
 struct Script {
     answers: HashMap<String, VecDeque<Answer>>,
     requests: Vec<Request>,
+    program: Option<Program>,
 }
+
+type Program = Box<dyn FnMut(&Request) -> Answer + Send>;
 
 impl Web {
     pub fn http() -> TestResult<Self> {
@@ -106,6 +109,11 @@ impl Web {
         self.site.script().answers.insert(path.to_owned(), answers.into_iter().collect());
     }
 
+    /// Has `program` answer the paths that have no answer of their own.
+    pub fn otherwise(&self, program: impl FnMut(&Request) -> Answer + Send + 'static) {
+        self.site.script().program = Some(Box::new(program));
+    }
+
     pub fn requests(&self) -> Vec<Request> {
         self.site.script().requests.clone()
     }
@@ -146,7 +154,11 @@ impl Request {
 
 impl Answer {
     pub fn ok(content_type: &str, body: impl Into<Vec<u8>>) -> Self {
-        Self { body: body.into(), ..Self::status(200) }.header("Content-Type", content_type)
+        Self::status(200).content(content_type, body)
+    }
+
+    pub fn content(self, content_type: &str, body: impl Into<Vec<u8>>) -> Self {
+        Self { body: body.into(), ..self }.header("Content-Type", content_type)
     }
 
     pub fn status(status: u16) -> Self {
@@ -199,12 +211,13 @@ impl Script {
         let host = request.header("Host").unwrap_or_default();
         let path = request.target.split('?').next().unwrap_or_default().to_owned();
         let at_host = format!("{}{path}", host.split(':').next().unwrap_or_default());
-        self.requests.push(request);
+        self.requests.push(request.clone());
         let key = if self.answers.contains_key(&at_host) { at_host } else { path };
         let answer = self.answers.get_mut(&key).and_then(|answers| match answers.len() {
             1 => answers.front().cloned(),
             _ => answers.pop_front(),
         });
+        let answer = answer.or_else(|| self.program.as_mut().map(|program| program(&request)));
         answer.unwrap_or_else(|| Answer::status(404))
     }
 }
