@@ -21,6 +21,7 @@ pub mod payment;
 pub mod report_job;
 pub mod roster;
 pub mod secret;
+pub mod secretary;
 pub mod secure_link;
 pub mod settings;
 pub mod srs;

@@ -29,6 +29,7 @@ mod relay_to_lmtp;
 mod relay_to_maildir;
 mod relay_to_smarthost;
 mod route;
+mod secretary;
 mod split;
 mod srs;
 mod vacation;
@@ -64,6 +65,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<relay_to_maildir::RelayToMaildir>(),
     Program::of::<relay_to_smarthost::RelayToSmarthost>(),
     Program::of::<route::Route>(),
+    Program::of::<secretary::Secretary>(),
     Program::of::<srs::Srs>(),
     Program::of::<vacation::Vacation>(),
 ];

@@ -41,6 +41,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0012_held_mail"),
     migration!("0013_whitelist"),
     migration!("0014_payment"),
+    migration!("0015_challenge"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -48,6 +49,7 @@ const MIGRATIONS: &[Migration] = &[
 pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     // One to a line.
     ("auto_reply", "address"),
+    ("challenge", "cookie"),
     ("dmarc_result", "day, domain, digest"),
     ("greylist", "slot"),
     ("mta_sts_policy", "domain"),

@@ -29,6 +29,17 @@ impl Transaction {
         self.wake_dispatchers();
     }
 
+    /// Runs `stage` again on a row that it has paused or holds, without releasing it. An operator's
+    /// hold stays.
+    pub fn run_again(&mut self, id: QueueId, stage: &str) {
+        let requeue = format!(
+            "{WAKE}, hold = NULL WHERE id = $1 AND stage = $2 AND status = 'paused'
+             AND (hold IS NULL OR hold = 'stage')"
+        );
+        self.push(sql!(requeue, id, stage));
+        self.wake_dispatchers();
+    }
+
     /// Lets rows wait for a settled key again.
     pub fn reopen(&mut self, key: &str, now: Timestamp) {
         self.set_settled(key, false, now);

@@ -18,6 +18,7 @@ use pepsi_config::choice;
 use pepsi_mail::{Address, Domain};
 use pepsi_store::{Record, Result, Statement, Store, Value};
 pub use proof::entry_for;
+use serde::{Deserialize, Serialize};
 
 /// Within both engines' limits on parameters.
 const SLOTS_PER_QUERY: usize = 1024;
@@ -28,7 +29,9 @@ const COLUMNS: &str = "list, sender, envelope_sender, sealer_domain, dkim_requir
 
 /// A sender and its conditions. With none, anything that authenticates the `From` will do: aligned
 /// DKIM or SPF, a `valid` signature, or a login that is bound to the address.
-#[derive(Debug, Clone, PartialEq, Eq)]
+///
+/// A challenge keeps what [`entry_for`] gave as JSON, and that never names a sealer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub sender: Sender,
     /// Only DKIM aligned with the `From` will do, or else the seal of `sealer_domain`.
@@ -36,6 +39,7 @@ pub struct Entry {
     /// The message must also have a `valid` OpenPGP or S/MIME signature.
     pub signature_required: bool,
     /// The message must have come through this ARC sealer, which then vouches for the `From`.
+    #[serde(skip)]
     pub sealer_domain: Option<Domain>,
     /// The message must have this envelope sender, authenticated, which then vouches for the `From`.
     pub envelope_sender: Option<Sender>,
@@ -46,6 +50,8 @@ pub struct Entry {
 
 choice! {
     /// How a row came to be.
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename_all = "lowercase")]
     pub enum Source {
         /// Added or imported by a command.
         Operator = "operator",

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use pepsi_config::Value;
 use pepsi_mail::{Address, Domain, is_within};
+use serde::{Deserialize, Serialize};
 
 /// RFC 5321 §4.5.3.1: a local part, the `@` and a domain.
 const MAX_SENDER_LENGTH: usize = 320;
@@ -16,7 +17,7 @@ pub struct ListName(pub(super) String);
 
 /// An address, `@domain`, or a pattern such as `news-*@*.example.org`. In the local part `*` is any
 /// text, unless that part is quoted. The domain part is a name, `*.name` or `*`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sender(pub(super) String);
 
 impl ListName {

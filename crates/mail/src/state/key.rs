@@ -12,6 +12,8 @@ pub const DSN: Key<Dsn> = Key::new("dsn");
 pub const SPAM: Key<bool> = Key::new("spam");
 
 pub const BOUNCE: Key<Bounce> = Key::new("bounce");
+/// On mail that a stage wrote: where our own reports on it start.
+pub const REPORT_STAGE: Key<String> = Key::new("report_stage");
 /// Delivery attempts so far.
 pub const ATTEMPTS: Key<u32> = Key::new("attempts");
 /// The most recent passing error.

@@ -7,6 +7,7 @@
 mod config;
 mod connection;
 mod page;
+mod secretary;
 mod secure_link;
 mod taler;
 mod wkd;
@@ -37,6 +38,7 @@ fn routes() -> Router<Intake> {
         .route("/style.css", get(page::style))
         .merge(taler::routes())
         .merge(wkd::routes())
+        .merge(secretary::routes())
         .merge(secure_link::routes())
         .fallback(async || page::Refusal::NOT_FOUND)
         .method_not_allowed_fallback(async || {

@@ -22,7 +22,9 @@ macro_rules! templates {
 static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
-    for (name, source) in templates!["layout", "link-message", "link-passcode", "refusal"] {
+    for (name, source) in
+        templates!["confirm", "layout", "link-message", "link-passcode", "refusal"]
+    {
         environment.add_template(name, source)?;
     }
     Ok(environment)

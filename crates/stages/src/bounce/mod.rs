@@ -1,7 +1,7 @@
 //! Turns a message into a delivery report to its sender (RFC 3461 §6, RFC 3464).
 //!
-//! Reads: `bounce`, `dsn`, `forwarded`, `srs`, `auth`, `local_origin`. Writes: the state becomes `null`, as the
-//! report is a new message. A forward whose sender may be forged is held instead.
+//! Reads: `bounce`, `dsn`, `forwarded`, `srs`, `auth`, `local_origin`, `report_stage`. Writes: the
+//! state becomes `null`, as the report is a new message. A forward whose sender may be forged is held.
 //! A message with the null sender is never answered (RFC 5321 §4.5.5). Defers only if the body is
 //! unreadable. Safe to rerun: it has no side effects.
 
@@ -131,7 +131,9 @@ impl Bounce {
             header.append("References", &format!("<{id}>"));
         }
         let envelope = Envelope::new(None, [letter.to]);
-        let report = Next::advance()
+        let stage = message.state.get(key::REPORT_STAGE);
+        let report = stage
+            .map_or_else(Next::advance, |stage| Next::goto(&stage.as_str().into()))
             .clear_state()
             .envelope(envelope)
             .header(header)

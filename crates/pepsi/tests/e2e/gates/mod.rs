@@ -3,6 +3,7 @@
 mod language;
 mod language_accuracy;
 mod pay;
+mod secretary;
 
 use anyhow::Context;
 

@@ -1,0 +1,148 @@
+//! Challenges: the requests to strangers to confirm that they sent their mail.
+//!
+//! A sender and a recipient have at most one that is unconfirmed, however many messages race. An
+//! open one ends once: confirmed, abandoned or expired. Its messages are parked on its wait key.
+
+mod cookie;
+
+use std::time::Duration;
+
+pub use cookie::{Cookie, Purpose};
+use jiff::Timestamp;
+use pepsi_config::{StageName, choice};
+use pepsi_mail::Address;
+use pepsi_store::{Record, Result, Statement, Store, Transaction, Value, later, sql};
+
+use crate::whitelist::{self, Entry, ListName};
+
+/// How long a challenge outlasts its deadline, so that a pause of the server loses no confirmation.
+const AFTERLIFE: Duration = Duration::from_secs(30 * 86_400);
+
+const SELECT: &str =
+    "SELECT cookie, sender, recipient, standing, deadline, language, gate, mailbox,
+    whitelist, entry FROM challenge";
+
+choice! {
+    pub enum Standing {
+        Open = "open",
+        Confirmed = "confirmed",
+        /// It has bounced.
+        Abandoned = "abandoned",
+        /// Its deadline passed while it was open. Never stored.
+        Expired = "expired",
+    }
+}
+
+pub struct Challenge {
+    pub cookie: Cookie,
+    /// The envelope sender, as [`Address::canonical`] writes it.
+    pub sender: String,
+    /// The address that the sender wrote to, as [`Address::mailbox`] writes it.
+    pub recipient: String,
+    pub standing: Standing,
+    pub deadline: Timestamp,
+    pub language: String,
+    /// The stage at which its first message waits.
+    pub gate: StageName,
+    /// Whom that message is for. The sender must never be shown this.
+    pub mailbox: String,
+    pub whitelist: ListName,
+    /// What a confirmation adds to that list.
+    pub entry: Entry,
+}
+
+impl Challenge {
+    pub async fn find(store: &Store, cookie: Cookie) -> Result<Option<Self>> {
+        Self::select(store, sql!(format!("{SELECT} WHERE cookie = $1"), cookie.to_string())).await
+    }
+
+    /// The open or abandoned one, before whose deadline these two get no other.
+    pub async fn between(
+        store: &Store,
+        (sender, recipient): (&Address, &Address),
+        now: Timestamp,
+    ) -> Result<Option<Self>> {
+        let select = format!(
+            "{SELECT} WHERE sender = $1 AND recipient = $2 AND standing <> 'confirmed'
+             AND deadline > $3"
+        );
+        Self::select(store, sql!(select, sender.canonical(), recipient.mailbox(), now)).await
+    }
+
+    async fn select(store: &Store, select: Statement) -> Result<Option<Self>> {
+        let read = |mut record: Record| {
+            Ok(Self {
+                cookie: record.take_parsed()?,
+                sender: record.take()?,
+                recipient: record.take()?,
+                standing: record.take_parsed()?,
+                deadline: record.take()?,
+                language: record.take()?,
+                gate: record.take_parsed()?,
+                mailbox: record.take()?,
+                whitelist: record.take_parsed()?,
+                entry: record.take_json()?,
+            })
+        };
+        store.query_first(select).await?.map(read).transpose()
+    }
+
+    pub fn standing_at(&self, time: Timestamp) -> Standing {
+        match self.standing {
+            Standing::Open if self.deadline <= time => Standing::Expired,
+            standing => standing,
+        }
+    }
+
+    /// Records a new one. The guard fails if [`Challenge::between`] would now find another.
+    pub fn open(&self, now: Timestamp) -> Transaction {
+        let make_room = "DELETE FROM challenge WHERE sender = $1 AND recipient = $2
+                         AND standing <> 'confirmed' AND deadline <= $3";
+        let insert = sql!(
+            "INSERT INTO challenge VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+             ON CONFLICT DO NOTHING",
+            self.cookie.to_string(),
+            &self.sender,
+            &self.recipient,
+            self.standing.as_str(),
+            self.deadline,
+            &self.language,
+            &*self.gate,
+            &self.mailbox,
+            self.whitelist.to_string(),
+            Value::json(&self.entry),
+            later(self.deadline, AFTERLIFE),
+        );
+        let make_room = sql!(make_room, &self.sender, &self.recipient, now);
+        Transaction::from_iter([make_room, insert.guarded()])
+    }
+
+    /// Whitelists the sender and wakes its messages. The guard fails unless it is open.
+    ///
+    /// What else the gate holds under that sender's name, as from an earlier challenge, runs again
+    /// too. The whitelist then tells the sender's own mail from forgeries.
+    pub async fn confirm(&self, store: &Store, now: Timestamp) -> Result<Transaction> {
+        let mut writes = self.end_as(Standing::Confirmed, now);
+        writes.append(whitelist::learn(&self.whitelist, &self.entry, now));
+        let held = "SELECT queue_id FROM held_mail
+                    WHERE mailbox = $1 AND gate = $2 AND lower(sender) = $3
+                    ORDER BY queue_id DESC LIMIT 1000";
+        for id in store.query_column(sql!(held, &self.mailbox, &*self.gate, &self.sender)).await? {
+            writes.run_again(id, &self.gate);
+        }
+        Ok(writes)
+    }
+
+    /// Wakes its messages, which wait in vain. The guard fails unless it is open.
+    pub fn abandon(&self, now: Timestamp) -> Transaction {
+        self.end_as(Standing::Abandoned, now)
+    }
+
+    fn end_as(&self, standing: Standing, now: Timestamp) -> Transaction {
+        let update = "UPDATE challenge SET standing = $2 WHERE cookie = $1 AND standing = 'open'";
+        let update = sql!(update, self.cookie.to_string(), standing.as_str()).guarded();
+        let mut writes = Transaction::from_iter([update]);
+        writes.settle(&self.cookie.wait_key(), now);
+        writes
+    }
+}
