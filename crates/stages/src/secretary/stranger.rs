@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use pepsi_features::auto_reply::{self, Declined, Reply};
 use pepsi_features::gate;
 use pepsi_features::secretary::{Challenge, Cookie, Purpose, Standing};
@@ -55,10 +56,7 @@ impl Case<'_> {
         };
         match own {
             Some(own) if own.standing == Standing::Confirmed => Ok(self.follow(&own)),
-            _ if is_known => {
-                let no_spam = |next: Next| next.set(key::SPAM, false);
-                Ok(let_pass("its sender is whitelisted", message, self.context, no_spam))
-            }
+            _ if is_known => Ok(self.pass_as_known()),
             Some(own) => Ok(self.follow(&own)),
             None if record.is_some() => Ok(self.time_out()),
             None => self.meet().await,
@@ -78,6 +76,8 @@ impl Case<'_> {
         let recipient = gate::public_recipient(message);
         match Challenge::between(store, (&sender, &recipient), now).await? {
             Some(challenge) => Ok(self.follow(&challenge)),
+            // There may be none because it was confirmed just now.
+            None if self.is_whitelisted().await? => Ok(self.pass_as_known()),
             None => self.ask(&sender, recipient).await,
         }
     }
@@ -118,7 +118,10 @@ impl Case<'_> {
     async fn ask(&self, sender: &Address, recipient: Address) -> Result<Outcome, Defer> {
         let Self { options, settings, message, context } = *self;
         let site = context.site;
-        let (cookie, deadline) = (Cookie::random()?, later(context.now, settings.confirm_within.0));
+        let cookie = Cookie::random()?;
+        // As exact as the database keeps it, so that all its messages have the same.
+        let deadline = later(context.now, settings.confirm_within.0).as_millisecond();
+        let deadline = Timestamp::from_millisecond(deadline)?;
         let domain = Some(recipient.domain()).filter(|it| site.is_local(it));
         let address = |purpose| cookie.address(purpose, domain.unwrap_or(site.main_domain()));
         let (reply_to, bounces) = (address(Purpose::Confirm)?, address(Purpose::Bounces)?);
@@ -161,6 +164,11 @@ impl Case<'_> {
 
         let outcome = self.follow(&challenge).write(challenge.open(context.now));
         Ok(request.send_with(outcome.note(format!("a challenge goes to {sender}"))))
+    }
+
+    fn pass_as_known(&self) -> Outcome {
+        let no_spam = |next: Next| next.set(key::SPAM, false);
+        let_pass("its sender is whitelisted", self.message, self.context, no_spam)
     }
 
     fn has_time(&self) -> bool {

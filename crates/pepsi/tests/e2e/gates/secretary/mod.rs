@@ -204,7 +204,7 @@ fn an_alias_challenges_once_and_keeps_its_targets_secret() -> TestResult {
         PROGRAM = secretary
         NEXT_STAGE = passed";
     office.site.server.configure(config)?;
-    office.site.server.reload()?;
+    office.site.server.restart()?;
     office.receive(BO, "team@example.org", &letter(BO, "Lunch?"))?;
     let challenge = office.site.remote.next_message()?;
     assert_eq!(office.challenges()?, 1);
