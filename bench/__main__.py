@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from . import backlog, pepsi, postfix, report
+from . import backlog, gates, pepsi, postfix, report
 from .loads import LOADS, Load
 from .measure import Contender, Round, measure
 from .processes import BenchError
@@ -18,6 +18,9 @@ def main() -> None:
     contenders = _contenders(options)
     if options.backlog:
         print(backlog.table(contenders, options.messages))
+        return
+    if options.gates:
+        print(gates.table(contenders, options.messages, options.rounds))
         return
     results = {}
     for name in options.load or LOADS:
@@ -38,7 +41,13 @@ def _parse_arguments() -> argparse.Namespace:
     add("--messages", type=count, metavar="N", help="per round (default: depends on the load)")
     add("--rounds", type=count, metavar="N", default=3, help="per server and load (default: 3)")
     add("--no-postfix", action="store_true", help="measure Pepsi alone, which needs no root")
-    add(
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead(
+        "--gates",
+        action="store_true",
+        help="instead, measure Pepsi's gates with full tables; --messages is how many are held",
+    )
+    instead(
         "--backlog",
         action="store_true",
         help="instead, time Pepsi's mail behind a domain that hangs",
@@ -54,7 +63,7 @@ def count(text: str) -> int:
 
 def _contenders(options: argparse.Namespace) -> dict[str, Contender]:
     contenders: dict[str, Contender] = {}
-    if not (options.no_postfix or options.backlog):
+    if not (options.no_postfix or options.backlog or options.gates):
         contenders[report.POSTFIX] = partial(postfix.serve, postfix.daemon_folder())
     binary = options.binary.resolve(strict=True) if options.binary else pepsi.build()
     for engine in options.engine or pepsi.ENGINES:

@@ -13,6 +13,7 @@ class Load:
     messages: int
     size: int = 4 * KIB
     connections: int = 20
+    sender: str = "ada@example.org"
     recipient: str = "bo@sink.test"
     connection_per_message: bool = False
     signed: bool = False
@@ -22,6 +23,8 @@ class Load:
     encrypted: bool = False
     # Pepsi only: it looks up each domain's mail exchanger instead of using a smarthost.
     by_mx: bool = False
+    # Pepsi only: the clients are strangers, whose mail meets check-whitelist and secretary.
+    gated: bool = False
 
 
 LOADS = {

@@ -42,6 +42,8 @@ class Server:
     pids: list[int]
     queue_length: Callable[[], int]
     idle_bytes: int | None = None
+    # Runs a statement on its database, and returns the first value.
+    sql: Callable[[str], str] | None = None
 
     def queue_is_empty(self) -> bool:
         return self.queue_length() == 0
@@ -138,7 +140,7 @@ def _source_command(setting: Setting) -> list[str]:
         "smtp-source",
         *([] if load.connection_per_message else ["-d"]),
         *("-s", str(load.connections), "-m", str(load.messages), "-l", str(load.size)),
-        *("-M", "source.test", "-f", "ada@example.org", "-t", load.recipient),
+        *("-M", "source.test", "-f", load.sender, "-t", load.recipient),
         f"127.0.0.1:{setting.port}",
     ]
 

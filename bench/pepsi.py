@@ -2,9 +2,11 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from . import dns, encryption, signing
@@ -30,8 +32,10 @@ def build() -> Path:
 def serve(binary: Path, engine: str, setting: Setting) -> Iterator[Server]:
     with ExitStack() as stack:
         database, pids = "", []
+        sql = partial(_ask_sqlite, setting.folder / "data")
         if engine == "postgres":
-            database = f"DATABASE = {stack.enter_context(_fresh_database())}"
+            url = stack.enter_context(_fresh_database())
+            database, sql = f"DATABASE = {url}", partial(_ask_postgres, url)
             pids.append(int(os.environ["PEPSI_BENCH_POSTGRES_PID"]))
         config = setting.folder / "pepsi.conf"
         name_server = stack.enter_context(dns.serve(setting.folder))
@@ -49,7 +53,18 @@ def serve(binary: Path, engine: str, setting: Setting) -> Iterator[Server]:
             pids=[process.pid, *pids],
             queue_length=lambda: output_of(*pepsi, "queue", "list", "--json").count("\n"),
             idle_bytes=resident_bytes(process.pid),
+            sql=sql,
         )
+
+
+def _ask_sqlite(data_dir: Path, statement: str) -> str:
+    with closing(sqlite3.connect(data_dir / "pepsi.sqlite", timeout=60)) as database, database:
+        row = database.execute(statement).fetchone()
+    return str(row[0]) if row else ""
+
+
+def _ask_postgres(url: str, statement: str) -> str:
+    return output_of("psql", "-XAqt", url, "-c", "SET search_path = pepsi", "-c", statement).strip()
 
 
 @contextmanager
@@ -71,6 +86,9 @@ def _config(setting: Setting, database: str, name_server: str) -> str:
     if setting.load.encrypted:
         advancing += f"\n[stage-{names[-1]}]\nPROGRAM = encrypt\nNEXT_STAGE = sealed\n"
         names.append("sealed")
+    if setting.load.gated:
+        advancing += _gates(names[-1], "admitted")
+        names.append("admitted")
     return f"""\
 [pepsi]
 HOSTNAME = mx.example.org
@@ -81,10 +99,13 @@ DATA_DIR = {setting.folder}/data
 [pepsi-dns]
 SERVERS = {name_server}
 
+[pepsi-ingress]
+RECIPIENTS = {"any" if setting.load.gated else "known"}
+
 [pepsi-ingress-listener-mx]
 LISTEN = 127.0.0.1:{setting.port}
 MODE = plain
-MYNETWORKS = 127.0.0.1/32
+{"" if setting.load.gated else "MYNETWORKS = 127.0.0.1/32"}
 {advancing}
 [stage-{names[-1]}]
 {BY_MX if setting.load.by_mx else BY_SMARTHOST}
@@ -104,6 +125,18 @@ PROGRAM = if
 CONDITION = local_origin
 THEN_STAGE = {successor}
 ELSE_STAGE = {successor}
+"""
+
+
+def _gates(name: str, successor: str) -> str:
+    return f"""
+[stage-{name}]
+PROGRAM = check-whitelist
+NEXT_STAGE = confirm
+
+[stage-confirm]
+PROGRAM = secretary
+NEXT_STAGE = {successor}
 """
 
 

@@ -18,4 +18,5 @@ CREATE TABLE whitelist (
     PRIMARY KEY (list, sender, envelope_sender, sealer_domain)
 );
 CREATE INDEX whitelist_slot ON whitelist (slot);
-CREATE INDEX whitelist_age ON whitelist (source, list, added_at);
+-- Partial, or a plan made for an empty table would scan it in place of using the primary key.
+CREATE INDEX whitelist_age ON whitelist (list, source, added_at) WHERE source <> 'operator';

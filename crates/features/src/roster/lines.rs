@@ -16,6 +16,10 @@ pub(super) fn read(text: &str) -> Vec<Item> {
         let name = name.filter(|_| addresses.len() == 1).cloned();
         let columns = others.into_iter().map(|cell| (String::new(), cell)).collect();
         let cells = match addresses.is_empty() {
+            _ if text.matches('"').count() % 2 == 1 => {
+                Err("a quotation mark is left open; only under headings may a cell span lines"
+                    .into())
+            }
             true => Err("there is no address on this line".into()),
             false => Ok(addresses),
         };
@@ -30,7 +34,7 @@ fn cells_of(line: &str) -> Vec<String> {
     let comment = [" #", "\t#"].iter().filter_map(|mark| line[after_address..].find(mark)).min();
     let line = comment.map_or(line, |start| &line[..after_address + start]);
     let cells = match cell::split(line) {
-        _ if line.starts_with('#') => Vec::new(),
+        _ if line.starts_with('#') || line.starts_with("```") => Vec::new(),
         // `Lee, Al <al@example.org>`
         cells if cells.len() == 2 && !cells[0].contains('@') && is_named_mailbox(line) => {
             vec![line]

@@ -54,7 +54,7 @@ fn learning(list: &ListName, entries: &[&Entry], now: Timestamp) -> Transaction 
     let upsert = format!(
         "WHERE NOT EXISTS (
              SELECT 1 FROM whitelist
-             WHERE slot = $10 AND sender = $2 AND (envelope_sender <> $3 OR sealer_domain <> $4)
+             WHERE list = $1 AND sender = $2 AND (envelope_sender <> $3 OR sealer_domain <> $4)
              AND (signature_required = 1
                   OR source = 'operator' AND (dkim_required = 1 OR sealer_domain <> '')))
          {ON_CONFLICT} DO UPDATE SET
@@ -62,22 +62,24 @@ fn learning(list: &ListName, entries: &[&Entry], now: Timestamp) -> Transaction 
              signature_required = whitelist.signature_required | excluded.signature_required
          WHERE whitelist.source <> 'operator'"
     );
-    let forget_oldest = "DELETE FROM whitelist WHERE source = $1 AND list = $2 AND added_at < (
-                             SELECT added_at FROM whitelist WHERE source = $1 AND list = $2
-                             ORDER BY added_at DESC LIMIT 1 OFFSET $3)";
+    let learnt = "FROM whitelist WHERE source = $1 AND list = $2 AND source <> 'operator'";
+    let forget_oldest = format!(
+        "DELETE {learnt}
+         AND added_at < (SELECT added_at {learnt} ORDER BY added_at DESC LIMIT 1 OFFSET $3)"
+    );
     let fits = |entry: &&&Entry| list.0.len() + entry.key().concat().len() <= MAX_KEY_LENGTH;
     let inserts = entries.iter().filter(fits).map(|entry| insert(list, entry, now, &upsert));
-    let source = entries.first().map(|entry| entry.source).filter(|it| *it != Source::Operator);
+    let source = entries.first().map(|entry| entry.source);
     let bound = source.map(|source| sql!(forget_oldest, source.as_str(), &list.0, MAX_LEARNT - 1));
     inserts.chain(bound).collect()
 }
 
-/// The write that makes `entry` what `list` says of its sender, in place of whatever was learnt.
-/// The operator's rows for other sealers stay.
+/// The write that makes `entry` all that `list` says of its sender. Only rows for different
+/// sealers stand side by side.
 pub fn add(list: &ListName, entry: &Entry, now: Timestamp) -> Transaction {
     let [sender, _, sealer] = entry.key();
     let delete = "DELETE FROM whitelist WHERE list = $1 AND sender = $2
-                  AND (source <> 'operator' OR sealer_domain = '' OR sealer_domain = $3)";
+                  AND ($3 = '' OR sealer_domain IN ('', $3))";
     Transaction::from_iter([sql!(delete, &list.0, sender, sealer), insert(list, entry, now, "")])
 }
 
@@ -85,7 +87,7 @@ pub fn add(list: &ListName, entry: &Entry, now: Timestamp) -> Transaction {
 pub async fn import(store: &Store, list: &ListName, entries: &[Entry]) -> Result<usize> {
     let if_new = format!(
         "WHERE NOT EXISTS (
-             SELECT 1 FROM whitelist WHERE slot = $10 AND sender = $2 AND envelope_sender = '')
+             SELECT 1 FROM whitelist WHERE list = $1 AND sender = $2 AND envelope_sender = '')
          {ON_CONFLICT} DO NOTHING RETURNING 1"
     );
     let mut added = 0;
@@ -103,7 +105,7 @@ pub async fn remove(store: &Store, list: &ListName, sender: &Sender) -> Result<b
     Ok(!store.execute(sql!(delete, &list.0, &sender.0)).await?.is_empty())
 }
 
-/// `clauses` may use the values: `$1` to `$4` are the primary key, and `$10` is the slot.
+/// `clauses` may use the values: `$1` to `$4` are the primary key.
 fn insert(list: &ListName, entry: &Entry, now: Timestamp, clauses: &str) -> Statement {
     let [sender, envelope_sender, sealer] = entry.key();
     sql!(

@@ -74,3 +74,47 @@ impl Proof {
         is_vouched_for && (self.by_signature || !entry.signature_required)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pepsi_mail::{Envelope, Header};
+    use serde_json::json;
+
+    use super::*;
+
+    fn header(from: &str) -> Header {
+        Header::split(format!("From: {from}\r\n\r\n").into()).0
+    }
+
+    /// SPF has passed for `sender`.
+    fn received(sender: &str, from: &str) -> Message {
+        let sender: Address = sender.parse().unwrap();
+        let auth = json!({ "spf": "pass", "spf_domain": &**sender.domain() });
+        let envelope = Envelope::new(Some(sender), []);
+        let mut message = Message::generated(envelope, (header(from), bytes::Bytes::new()));
+        message.state.set_json("auth", auth);
+        message
+    }
+
+    fn admits(entry: &Entry, message: &Message) -> bool {
+        Proof::of(message).is_some_and(|it| entry.sender.covers(&it.from) && it.meets(entry))
+    }
+
+    #[test]
+    fn a_proven_envelope_sender_is_learnt_with_one_author() {
+        let entry = entry_for(&received("out@relay.test", "bo@far.test")).unwrap();
+        assert!(admits(&entry, &received("out+2@relay.test", "bo@far.test")));
+        assert!(!admits(&entry, &received("eve@relay.test", "bo@far.test")));
+        assert!(!admits(&entry, &received("out@relay.test", "al@far.test")));
+    }
+
+    #[test]
+    fn what_arrived_does_not_vouch_for_another_author_inside() {
+        let mut message = received("bo@far.test", "bo@far.test");
+        let entry = entry_for(&message).unwrap();
+        message.outer_header = Some(header("bo@far.test"));
+        assert!(admits(&entry, &message));
+        message.outer_header = Some(header("eve@far.test"));
+        assert!(!admits(&entry, &message));
+    }
+}

@@ -4,6 +4,7 @@ mod language;
 mod language_accuracy;
 mod pay;
 mod secretary;
+mod whitelist;
 
 use anyhow::Context;
 

@@ -1,0 +1,155 @@
+"""How fast a known sender's mail flows while the whitelist is huge and much mail is held."""
+
+import os
+import smtplib
+import sys
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from . import report
+from .loads import Load
+from .measure import Contender, Setting, arrivals, round_folder, send, sink
+from .processes import BenchError, free_port, resident_bytes, wait_until
+
+HELD = 100_000
+ROWS_PER_HELD = 10
+HELD_PER_STRANGER = 10
+HELD_PER_TIMED = 10
+OWNERS = 1_000
+# One insert must not keep the server from SQLite's writer for long.
+ROWS_PER_INSERT = 100_000
+
+LOAD = Load(
+    "from a whitelisted sender",
+    HELD // HELD_PER_TIMED,
+    sender="friend@known.vouched.test",
+    recipient="owner0@example.org",
+    gated=True,
+)
+
+HEADINGS = ("server", "whitelist rows", "held", "messages/s", "range", "to empty", "MB")
+
+Sql = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Flow:
+    rows: int
+    held: int
+    rates: list[float]
+    resident_bytes: int
+
+
+def table(contenders: Mapping[str, Contender], messages: int | None, rounds: int) -> str:
+    rows = []
+    for name, contender in contenders.items():
+        print(name, file=sys.stderr)
+        with round_folder() as folder:
+            flows = _measure(folder, contender, messages or HELD, rounds)
+        rows += [(name, *_figures(flow, flows[0])) for flow in flows]
+    return report.markdown(HEADINGS, rows)
+
+
+def _measure(folder: Path, contender: Contender, held: int, rounds: int) -> list[Flow]:
+    """First with the sender's row alone, and then with full tables."""
+    load = replace(LOAD, messages=max(held // HELD_PER_TIMED, LOAD.connections))
+    setting = Setting(load, folder, free_port(), free_port())
+    with sink(setting), contender(setting) as server:
+        if (sql := server.sql) is None:
+            raise BenchError("this server has no tables to fill")
+
+        def flow(waiting: int) -> Flow:
+            _wait_until_held(sql, waiting)
+            _warm_up, *rates = [_time_one_round(setting) for _ in range(1 + rounds)]
+            _wait_until_held(sql, waiting)
+            rows = int(sql("SELECT count(*) FROM whitelist"))
+            return Flow(rows, waiting, rates, resident_bytes(server.pids[0]))
+
+        _insert(sql, f"SELECT '{load.recipient}' AS list, '{load.sender}' AS sender")
+        empty = flow(0)
+        start = time.monotonic()
+        _send_strangers_mail(setting, held)
+        _wait_until_held(sql, held)
+        _fill_whitelist(sql, held * ROWS_PER_HELD)
+        print(f"  filled in {time.monotonic() - start:.0f} s", file=sys.stderr)
+        return [empty, flow(held)]
+
+
+def _time_one_round(setting: Setting) -> float:
+    os.sync()
+    expected, start = arrivals(setting) + setting.load.messages, time.monotonic()
+    send(setting)
+    wait_until("every message", lambda: arrivals(setting) >= expected, seconds=300)
+    return setting.load.messages / (time.monotonic() - start)
+
+
+def _send_strangers_mail(setting: Setting, count: int) -> None:
+    """smtp-source has only one sender, and each stranger is to have a challenge of their own."""
+    connections = setting.load.connections
+    body = f"{'x' * 62}\r\n" * (setting.load.size // 64)
+
+    def send_share(share: int) -> None:
+        with smtplib.SMTP("127.0.0.1", setting.port, local_hostname="source.test") as client:
+            for number in range(count):
+                stranger = number // HELD_PER_STRANGER
+                if stranger % connections == share:
+                    sender = f"stranger{stranger}@unknown.vouched.test"
+                    to = f"owner{stranger % OWNERS}@example.org"
+                    message = f"From: {sender}\r\nTo: {to}\r\nSubject: held\r\n\r\n{body}"
+                    client.sendmail(sender, to, message.encode())
+
+    with ThreadPoolExecutor(connections) as pool:
+        list(pool.map(send_share, range(connections)))
+
+
+def _wait_until_held(sql: Sql, count: int) -> None:
+    """Until the queue has just so many rows, all waiting for their senders to confirm."""
+    waits = "stage = 'confirm' AND status = 'paused' AND wait_key IS NOT NULL"
+    census = f"SELECT count(*) || ' ' || count(*) FILTER (WHERE {waits}) FROM workqueue"
+
+    def is_settled() -> bool:
+        # Counting is costly, and competes with the server.
+        time.sleep(0.5)
+        return sql(census) == f"{count} {count}"
+
+    wait_until(f"{count:,} held messages and no others", is_settled, seconds=300)
+
+
+def _fill_whitelist(sql: Sql, rows: int) -> None:
+    """The timed sender's row is the first."""
+    for first in range(1, rows, ROWS_PER_INSERT):
+        last = min(first + ROWS_PER_INSERT, rows) - 1
+        _insert(
+            sql,
+            f"""WITH RECURSIVE n (i) AS (
+                    SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {last})
+                SELECT 'owner' || (i % {OWNERS}) || '@example.org' AS list,
+                       CASE WHEN i % 101 = 0 THEN '@*.' ELSE 'friend@' END
+                           || i || '.vouched.test' AS sender
+                FROM n""",
+        )
+    sql("ANALYZE")
+
+
+def _insert(sql: Sql, lists_and_senders: str) -> None:
+    """The rows that `pepsi whitelist add` would make."""
+    sql(
+        f"""INSERT INTO whitelist
+            SELECT list, sender, '', '', 0, 0, 0, 'operator', 0, list || ' ' || sender
+            FROM ({lists_and_senders}) AS new"""
+    )
+
+
+def _figures(flow: Flow, empty: Flow) -> tuple[str, ...]:
+    return (
+        f"{flow.rows:,}",
+        f"{flow.held:,}",
+        f"{median(flow.rates):,.0f}",
+        f"{min(flow.rates):,.0f} to {max(flow.rates):,.0f}",
+        f"{median(flow.rates) / median(empty.rates):.0%}",
+        f"{flow.resident_bytes / 1e6:.1f}",
+    )
