@@ -13,7 +13,7 @@ from statistics import median
 from . import report
 from .loads import Load
 from .measure import Contender, Setting, arrivals, round_folder, send, sink
-from .processes import BenchError, free_port, resident_bytes, wait_until
+from .processes import BenchError, cpu_seconds, free_port, resident_bytes, wait_until
 
 HELD = 100_000
 ROWS_PER_HELD = 10
@@ -31,7 +31,7 @@ LOAD = Load(
     gated=True,
 )
 
-HEADINGS = ("server", "whitelist rows", "held", "messages/s", "range", "to empty", "MB")
+HEADINGS = ("server", "whitelist rows", "held", "messages/s", "range", "to empty", "CPU ms", "MB")
 
 Sql = Callable[[str], str]
 
@@ -41,6 +41,7 @@ class Flow:
     rows: int
     held: int
     rates: list[float]
+    cpu_seconds_per_message: float
     resident_bytes: int
 
 
@@ -64,10 +65,13 @@ def _measure(folder: Path, contender: Contender, held: int, rounds: int) -> list
 
         def flow(waiting: int) -> Flow:
             _wait_until_held(sql, waiting)
-            _warm_up, *rates = [_time_one_round(setting) for _ in range(1 + rounds)]
+            _time_one_round(setting)  # To warm up.
+            cpu_before = cpu_seconds(server.pids)
+            rates = [_time_one_round(setting) for _ in range(rounds)]
+            cpu = (cpu_seconds(server.pids) - cpu_before) / (rounds * load.messages)
             _wait_until_held(sql, waiting)
             rows = int(sql("SELECT count(*) FROM whitelist"))
-            return Flow(rows, waiting, rates, resident_bytes(server.pids[0]))
+            return Flow(rows, waiting, rates, cpu, resident_bytes(server.pids[0]))
 
         _insert(sql, f"SELECT '{load.recipient}' AS list, '{load.sender}' AS sender")
         empty = flow(0)
@@ -151,5 +155,6 @@ def _figures(flow: Flow, empty: Flow) -> tuple[str, ...]:
         f"{median(flow.rates):,.0f}",
         f"{min(flow.rates):,.0f} to {max(flow.rates):,.0f}",
         f"{median(flow.rates) / median(empty.rates):.0%}",
+        f"{flow.cpu_seconds_per_message * 1e3:.2f}",
         f"{flow.resident_bytes / 1e6:.1f}",
     )
