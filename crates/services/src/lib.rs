@@ -1,6 +1,7 @@
 //! The services that `pepsi serve` runs beside the dispatcher.
 
 mod acceptor;
+pub mod digest;
 pub mod ingress;
 pub mod keydisc;
 pub mod reports;

@@ -21,6 +21,7 @@ mod dot_forward;
 mod edit_settings;
 mod encrypt;
 mod hold;
+mod holding;
 mod mailbox;
 mod milter;
 mod reencrypt;
@@ -35,6 +36,7 @@ mod srs;
 mod vacation;
 
 pub use aliases::check_alias_files;
+use holding::Holding;
 pub use mailbox::run_job;
 use pepsi_pipeline::Program;
 
@@ -42,11 +44,11 @@ use pepsi_pipeline::Program;
 pub const PROGRAMS: &[Program] = &[
     Program::of::<custom::Custom>(),
     Program::of::<aliases::Aliases>(),
-    Program::of::<anti_spam::AntiSpam>(),
+    Program::of::<Holding<anti_spam::AntiSpam>>(),
     Program::of::<arc::Arc>(),
     Program::of::<auto_whitelist::AutoWhitelist>(),
     Program::of::<autocrypt_learn::AutocryptLearn>(),
-    Program::of::<block_language::BlockLanguage>(),
+    Program::of::<Holding<block_language::BlockLanguage>>(),
     Program::of::<bounce::Bounce>(),
     Program::of::<check_whitelist::CheckWhitelist>(),
     Program::of::<decrypt::Decrypt>(),
@@ -65,7 +67,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<relay_to_maildir::RelayToMaildir>(),
     Program::of::<relay_to_smarthost::RelayToSmarthost>(),
     Program::of::<route::Route>(),
-    Program::of::<secretary::Secretary>(),
+    Program::of::<Holding<secretary::Secretary>>(),
     Program::of::<srs::Srs>(),
     Program::of::<vacation::Vacation>(),
 ];

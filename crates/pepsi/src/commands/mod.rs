@@ -2,6 +2,7 @@
 
 mod config;
 mod dkim;
+mod held;
 mod keys;
 mod link;
 mod local;
@@ -55,6 +56,9 @@ pub enum Command {
     /// Make keys for DKIM and ARC, and print their DNS records
     #[command(subcommand)]
     Dkim(dkim::Command),
+    /// See, release and delete the mail that gates hold
+    #[command(subcommand)]
+    Held(held::Command),
     /// Manage the OpenPGP and S/MIME keys of users and correspondents
     #[command(subcommand)]
     Keys(keys::Command),
@@ -112,6 +116,7 @@ impl Command {
             Self::Tlsrpt { command: Some(command) } => command.run(path).await,
             Self::Config(command) => command.run(path),
             Self::Dkim(command) => command.run(path),
+            Self::Held(command) => command.run(path).await,
             Self::Keys(command) => command.run(path).await,
             Self::Link(command) => command.run(path).await,
             Self::Queue(command) => command.run(path).await,

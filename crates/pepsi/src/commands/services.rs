@@ -4,6 +4,7 @@
 
 use anyhow::{Result, ensure};
 use pepsi_pipeline::{Dispatcher, Intake, Isolation, SharedPipeline};
+use pepsi_services::digest::Digests;
 use pepsi_services::ingress::Ingress;
 use pepsi_services::keydisc::KeyDiscovery;
 use pepsi_services::reports::Reporter;
@@ -51,6 +52,7 @@ pub struct Common {
 #[derive(Default)]
 pub struct Running {
     dispatcher: Option<Dispatcher>,
+    digests: Option<Digests>,
     ingress: Option<Ingress>,
     keydisc: Option<KeyDiscovery>,
     reporter: Option<Reporter>,
@@ -69,6 +71,7 @@ impl Running {
         if wanted.contains(&Service::Dispatch) {
             let dispatcher = Dispatcher::start(store, pipeline, isolation).await?;
             intake = self.dispatcher.insert(dispatcher).intake();
+            self.digests = Some(Digests::start(intake.clone()));
         }
         if wanted.contains(&Service::Ingress) {
             self.ingress = Some(Ingress::start(configs.ingress, intake.clone()).await?);
@@ -107,7 +110,7 @@ impl Running {
 
     /// The dispatcher last, so that what the others still queue can still be delivered.
     pub async fn stop(self) {
-        drop(self.keydisc);
+        drop((self.keydisc, self.digests));
         if let Some(reporter) = self.reporter {
             reporter.stop().await;
         }

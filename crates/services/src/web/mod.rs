@@ -6,6 +6,7 @@
 
 mod config;
 mod connection;
+mod held;
 mod page;
 mod secretary;
 mod secure_link;
@@ -37,6 +38,7 @@ fn routes() -> Router<Intake> {
     Router::new()
         .route("/style.css", get(page::style))
         .merge(taler::routes())
+        .merge(held::routes())
         .merge(wkd::routes())
         .merge(secretary::routes())
         .merge(secure_link::routes())

@@ -23,7 +23,7 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = Laz
     let mut environment = Environment::new();
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
     for (name, source) in
-        templates!["confirm", "layout", "link-message", "link-passcode", "refusal"]
+        templates!["confirm", "held", "layout", "link-message", "link-passcode", "refusal"]
     {
         environment.add_template(name, source)?;
     }

@@ -77,7 +77,8 @@ async fn change(
     Err(Error::Stale.into())
 }
 
-fn operator() -> String {
+/// Who runs this command, for the history.
+pub fn operator() -> String {
     let uid = Uid::current();
     let login = User::from_uid(uid).ok().flatten().map_or(format!("uid {uid}"), |user| user.name);
     std::env::var("SUDO_USER").map(|person| format!("{person} as {login}")).unwrap_or(login)

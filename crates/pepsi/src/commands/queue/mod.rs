@@ -7,6 +7,7 @@ mod show;
 use std::path::Path;
 
 use anyhow::Result;
+pub use change::operator;
 use clap::Subcommand;
 use pepsi_config::{StageName, Value};
 use pepsi_pipeline::operator::Action;

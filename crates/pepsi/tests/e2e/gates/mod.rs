@@ -1,5 +1,7 @@
 //! The gates, and the site that their tests share.
 
+mod exempt;
+mod held;
 mod language;
 mod language_accuracy;
 mod pay;

@@ -149,10 +149,14 @@ fn unpaid_mail_is_held_and_only_the_vouched_for_are_asked() -> TestResult {
     wall.wait_for_trace(&id, "is claimed, not paid")?;
     wall.pass_time(10 * MINUTE)?;
     wall.wait_for_trace(&id, "EUR:0.10 was not paid by")?;
-    assert_eq!((wall.site.inbox("ann").messages()?.len(), remote.messages().len()), (0, 1));
+    let has_come = || -> TestResult<bool> {
+        Ok(wall.site.inbox("ann").messages()?.iter().any(|mail| mail.text().contains("Hello.")))
+    };
+    assert!(wall.site.inbox("ann").wait_for_message()?.text().contains("held for ann@example.org"));
+    assert_eq!((has_come()?, remote.messages().len()), (false, 1));
 
     server.run(&["queue", "release", &id])?;
-    wall.site.inbox("ann").wait_for_message().map(drop)
+    crate::support::wait_until("the released message", has_come)
 }
 
 on_both_engines!(a_webhook_only_wakes_the_mail);

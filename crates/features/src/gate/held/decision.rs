@@ -1,0 +1,125 @@
+//! Releasing or deleting a listed message. Like every transition, that checks and raises the row's
+//! version and is recorded in the history.
+
+use pepsi_config::choice;
+use pepsi_mail::state::key;
+use pepsi_store::history::{self, Event, Kind};
+use pepsi_store::{Error, Hold, QueueId, Result, Row, Status, Store, Transaction};
+
+use super::Entry;
+use crate::whitelist::{self, ListName};
+
+/// How often a row is read again because the server changed it meanwhile.
+const TRIES: usize = 5;
+
+choice! {
+    pub enum Decision {
+        Release = "release",
+        /// Release it, and whitelist its sender.
+        Allow = "allow",
+        Delete = "delete",
+    }
+}
+
+choice! {
+    /// What came of a [`Decision`].
+    pub enum Verdict {
+        Released = "released",
+        Allowed = "allowed",
+        /// Released, but no whitelist row could tell its sender from a forger.
+        Unproven = "unproven",
+        Deleted = "deleted",
+        /// No gate keeps this message from this recipient.
+        Gone = "gone",
+        /// Its gate is running, and nothing has changed.
+        Busy = "busy",
+    }
+}
+
+impl Verdict {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Released => "The message is on its way.",
+            Self::Allowed => "The message is on its way, and its sender is on the whitelist.",
+            Self::Unproven => {
+                "The message is on its way. Its sender is not on the whitelist, since nothing \
+                 proves that the address is theirs."
+            }
+            Self::Deleted => "The message is deleted.",
+            Self::Gone => "That message is not held.",
+            Self::Busy => "That message is being worked on. Try again in a moment.",
+        }
+    }
+}
+
+/// Carries out `decision` for `who`. With a `mailbox`, only if the message is listed for that.
+pub async fn decide(
+    store: &Store,
+    id: QueueId,
+    decision: Decision,
+    mailbox: Option<&str>,
+    who: &str,
+) -> Result<Verdict> {
+    for _ in 0..TRIES {
+        let (verdict, writes) = prepare(store, id, decision, mailbox, who).await?;
+        if writes.statements().is_empty() {
+            return Ok(verdict);
+        }
+        match store.commit(writes).await {
+            Err(Error::Guard) => {}
+            result => return result.map(|_| verdict),
+        }
+    }
+    Ok(Verdict::Busy)
+}
+
+/// The guarded writes of [`decide`], and what will have come of them.
+pub(super) async fn prepare(
+    store: &Store,
+    id: QueueId,
+    decision: Decision,
+    mailbox: Option<&str>,
+    who: &str,
+) -> Result<(Verdict, Transaction)> {
+    // The row is read first, so that its version vouches for the entry too.
+    let (row, entry) = (store.row(id).await?, Entry::find(store, id).await?);
+    let entry = entry.filter(|it| mailbox.is_none_or(|mailbox| it.recipient.mailbox() == mailbox));
+    let mut writes = Transaction::default();
+    let (Some(row), Some(entry)) = (row, entry) else { return Ok((Verdict::Gone, writes)) };
+    let verdict = match decision {
+        _ if row.status == Status::Running => return Ok((Verdict::Busy, writes)),
+        Decision::Release => Verdict::Released,
+        Decision::Delete => Verdict::Deleted,
+        Decision::Allow => whitelist::entry_for(&row.message).map_or(Verdict::Unproven, |sender| {
+            writes = whitelist::learn(&ListName::of(&entry.recipient), &sender, store.now());
+            Verdict::Allowed
+        }),
+    };
+    let event = Event::new(Kind::Operator, format!("{decision} by {who}"));
+    let mut transition = transition(row, decision, event, store);
+    transition.append(writes);
+    Ok((verdict, transition.for_other_rows()))
+}
+
+fn transition(mut row: Row, decision: Decision, event: Event, store: &Store) -> Transaction {
+    let (now, version) = (store.now(), row.version + 1);
+    let mut events = vec![event];
+    let mut writes = Transaction::default();
+    if decision == Decision::Delete {
+        writes.delete_row(row.id, row.version);
+        writes.release_body(&row.message.body);
+        events.push(Event::new(Kind::Finished, ""));
+    } else {
+        row.set_status(Status::Pending);
+        (row.hold, row.hops, row.deferrals, row.entered_at) = (Some(Hold::Released), 0, 0, now);
+        row.message.state.remove(key::DISPATCH_ERROR.name);
+        writes.update_row(&mut row);
+        writes.wake_dispatchers();
+    }
+    let stamp = |event: Event| Event { stage: row.stage.to_string(), ..event.at(now) };
+    let events = events.into_iter().map(stamp).collect();
+    let entry = history::Entry { id: row.id, version, parent: None, events };
+    writes.record(&entry, Some(row.message.quotable_header()));
+    writes.push(super::strike(row.id));
+    writes
+}
