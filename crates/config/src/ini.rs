@@ -88,6 +88,21 @@ impl ConfigFile {
         problems.or(())
     }
 
+    /// Gives `section` an option that follows from the section `by`, unless it has a value for it.
+    /// The section is made if need be, and what is wrong with it is then laid at `by`.
+    pub fn imply(&mut self, by: &Section, section: &str, option: &str, value: &str) {
+        let at = self.sections.iter().position(|it| it.name == section).unwrap_or_else(|| {
+            self.sections.push(self.empty_section(section, by.line));
+            self.sections.len() - 1
+        });
+        let section = &mut self.sections[at];
+        if section.get(option).is_none() {
+            let line = section.line.unwrap_or_default();
+            section.entries.retain(|entry| entry.name != option);
+            section.entries.push(Entry { name: option.into(), value: value.into(), line });
+        }
+    }
+
     fn empty_section(&self, name: &str, line: Option<usize>) -> Section {
         Section { file: self.path.clone(), name: name.to_owned(), line, entries: Vec::new() }
     }
@@ -125,6 +140,20 @@ fn unquote(value: &str) -> &str {
 }
 
 impl Section {
+    /// Options that stand in no file. Relative paths among them start at `folder`.
+    pub fn of_values(
+        folder: &Path,
+        values: impl IntoIterator<Item = (impl AsRef<str>, impl Into<String>)>,
+    ) -> Self {
+        let entries = values.into_iter().map(|(name, value)| Entry {
+            name: name.as_ref().to_uppercase(),
+            value: value.into(),
+            line: 0,
+        });
+        let file = folder.join("-").into();
+        Self { file, name: String::new(), line: None, entries: entries.collect() }
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -134,6 +163,11 @@ impl Section {
         let mut reader = Reader::new(self);
         let options = reader.read();
         reader.finish(options)
+    }
+
+    /// The text of an option, unless it is empty. `name` is in upper case.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.entry(name).map(|entry| entry.value.as_str()).filter(|text| !text.is_empty())
     }
 
     /// Every option's name and text.

@@ -46,6 +46,10 @@ impl Problems {
         self.0.is_empty()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Problem> {
+        self.0.iter()
+    }
+
     /// Keeps the problems of `result`, or gives its value.
     pub fn absorb<T>(&mut self, result: Result<T, impl Into<Problems>>) -> Option<T> {
         result.map_err(|problems| self.0.extend(problems.into().0)).ok()

@@ -14,6 +14,7 @@ pub mod gate;
 pub mod greylist;
 pub mod keys;
 pub mod language;
+pub mod list;
 pub mod milter;
 pub mod mta_sts;
 pub mod once;

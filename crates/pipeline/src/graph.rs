@@ -16,7 +16,7 @@ use pepsi_store::{Message, Store};
 
 use crate::check::{self, Vertex};
 use crate::stage::AnyStage;
-use crate::{Defer, DispatchOptions, Interception, NextStage, Program, Setup, Site};
+use crate::{Defer, DispatchOptions, Interception, NextStage, Program, Setup, Site, implied};
 
 const DNS_SECTION: &str = "pepsi-dns";
 const HTTP_SECTION: &str = "pepsi-http";
@@ -90,6 +90,7 @@ impl Pipeline {
     }
 
     pub fn read(file: &ConfigFile, programs: &[Program]) -> Result<Self, Problems> {
+        let file = &implied::complete(file, programs)?;
         let mut problems = Problems::default();
         let site = problems.absorb(file.section(Site::SECTION).read::<Site>()).map(Arc::new);
         let options = problems.absorb(DispatchOptions::from_file(file));
@@ -237,7 +238,7 @@ fn read_stage(
     }
 }
 
-fn find_program(name: &str, programs: &[Program]) -> Result<Program, Invalid> {
+pub(crate) fn find_program(name: &str, programs: &[Program]) -> Result<Program, Invalid> {
     let name = match name.find('/') {
         Some(0) => crate::CUSTOM_PROGRAM.into(),
         Some(_) => return Err(Invalid::new("PROGRAM", "a custom stage needs an absolute path")),

@@ -15,7 +15,7 @@ use pepsi_net::http;
 use pepsi_store::{Message, QueueId, Store};
 use tokio::time::Instant;
 
-use crate::{Interception, Outcome, Site};
+use crate::{Implied, Interception, Outcome, Site};
 
 /// The [`Stage::NAME`] that stands for every `PROGRAM` that is a path.
 pub const CUSTOM_PROGRAM: &str = "/absolute/path";
@@ -35,6 +35,8 @@ pub trait Stage: Send + Sync + Sized + 'static {
     const ACTS_OUTSIDE: bool = false;
     /// A message cannot come round through it for ever, so the graph may have a cycle here.
     const ENDS_CYCLES: bool = false;
+    /// The stages that come with it unless its options name others.
+    const IMPLIES: &[Implied] = &[];
 
     type Options: Options;
 
@@ -167,6 +169,7 @@ pub struct Program {
     pub next_stage: NextStage,
     pub acts_outside: bool,
     pub(crate) ends_cycles: bool,
+    pub(crate) implies: &'static [Implied],
     pub options: fn() -> Vec<OptionDoc>,
     pub(crate) build: Build,
 }
@@ -183,6 +186,7 @@ impl Program {
             next_stage: S::NEXT_STAGE,
             acts_outside: S::ACTS_OUTSIDE,
             ends_cycles: S::ENDS_CYCLES,
+            implies: S::IMPLIES,
             options: S::Options::docs,
             build: |mut reader, section, setup, references| {
                 let options = reader.read();

@@ -22,6 +22,7 @@ mod edit_settings;
 mod encrypt;
 mod hold;
 mod holding;
+mod list;
 mod mailbox;
 mod milter;
 mod reencrypt;
@@ -60,6 +61,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<encrypt::Encrypt>(),
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
+    Program::of::<list::List>(),
     Program::of::<milter::Milter>(),
     Program::of::<reencrypt::Reencrypt>(),
     Program::of::<relay_to_internet::RelayToInternet>(),

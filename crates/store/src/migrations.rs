@@ -42,6 +42,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0013_whitelist"),
     migration!("0014_payment"),
     migration!("0015_challenge"),
+    migration!("0016_lists"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of

@@ -8,6 +8,7 @@ mod delivery;
 mod forwarded;
 mod ingress;
 pub mod key;
+mod list;
 mod policy;
 pub mod schema;
 
@@ -17,6 +18,7 @@ pub use crypto::*;
 pub use delivery::*;
 pub use forwarded::Forwarded;
 pub use ingress::*;
+pub use list::*;
 pub use policy::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

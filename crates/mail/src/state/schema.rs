@@ -23,6 +23,7 @@ macro_rules! known_keys {
 }
 
 known_keys! {
+    LIST
     ORIGIN AUTH LOCAL_ORIGIN DSN SPAM BOUNCE ATTEMPTS LAST_ERROR DELAY_SENT SRS TLSRPT
     DOT_FORWARD PAYMENT REPORT_STAGE
     DOT_FORWARDERS LANGUAGE MILTER SECRETARY PAID PAY_DEADLINE VACATION CRYPTO ENCRYPTED
@@ -50,6 +51,7 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
              reply_text notify orcpt envid action"
         }
         "dot_forward" => "kept done",
+        "list" => "address id role reference",
         "srs" => "original",
         "milter" => {
             "stage verdict version elapsed_ms actions reply_code quarantine_reason \

@@ -5,6 +5,7 @@ mod dkim;
 mod held;
 mod keys;
 mod link;
+mod list;
 mod local;
 mod queue;
 mod reference;
@@ -65,6 +66,9 @@ pub enum Command {
     /// List and revoke secure links
     #[command(subcommand)]
     Link(link::Command),
+    /// Manage mailing lists and their members
+    #[command(subcommand)]
+    List(list::Command),
     /// See and change the messages in the queue
     #[command(subcommand)]
     Queue(queue::Command),
@@ -119,6 +123,7 @@ impl Command {
             Self::Held(command) => command.run(path).await,
             Self::Keys(command) => command.run(path).await,
             Self::Link(command) => command.run(path).await,
+            Self::List(command) => command.run(path).await,
             Self::Queue(command) => command.run(path).await,
             Self::Secret(command) => command.run(path).await,
             Self::Sendmail { arguments } => Ok(sendmail::run(path, arguments).await?),

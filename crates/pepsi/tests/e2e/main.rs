@@ -17,6 +17,7 @@ mod ingress;
 mod internet;
 mod keys;
 mod lifecycle;
+pub mod lists;
 mod milter;
 mod openpgp;
 mod postfix;

@@ -1,0 +1,154 @@
+//! Who is on a list, and how they get its posts.
+
+use jiff::Timestamp;
+use pepsi_config::choice;
+use pepsi_mail::{Address, clean, compose};
+use pepsi_store::{Record, Result, Statement, Store, Transaction, sql};
+
+use super::List;
+
+/// Hexadecimal digits: 56 random bits.
+pub const ID_LENGTH: usize = 14;
+const MAX_NAME_LENGTH: usize = 200;
+
+const COLUMNS: &str = "id, list, address, name, delivery, moderated, joined_at";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Member {
+    /// Unique among all lists. Whoever leaves and joins again gets another.
+    pub id: String,
+    pub list: Address,
+    pub address: Address,
+    pub name: Option<String>,
+    pub delivery: Delivery,
+    /// Their posts wait for a moderator.
+    pub moderated: bool,
+    pub joined_at: Timestamp,
+}
+
+choice! {
+    pub enum Delivery {
+        Each = "each",
+        Digest = "digest",
+        Paused = "paused",
+        /// Stopped by the list, because mail to them does not arrive.
+        Bouncing = "bouncing",
+    }
+}
+
+impl Member {
+    /// One who gets each post, and is not stored yet.
+    pub fn new(list: &List, address: Address, name: Option<&str>, now: Timestamp) -> Self {
+        Self {
+            id: compose::unique_token()[..ID_LENGTH].to_owned(),
+            list: list.address.clone(),
+            address,
+            name: name.and_then(tidy_name),
+            delivery: Delivery::Each,
+            moderated: false,
+            joined_at: now,
+        }
+    }
+
+    fn read(mut record: Record) -> Result<Self> {
+        Ok(Self {
+            id: record.take()?,
+            list: record.take_parsed()?,
+            address: record.take_parsed()?,
+            name: record.take()?,
+            delivery: record.take_parsed()?,
+            moderated: record.take()?,
+            joined_at: record.take()?,
+        })
+    }
+
+    /// Returns a record unless the address is on the list already.
+    pub(super) fn insert(&self) -> Statement {
+        let insert = format!(
+            "INSERT INTO list_member ({COLUMNS}, canonical) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+             ON CONFLICT (list, canonical) DO NOTHING RETURNING 1"
+        );
+        sql!(
+            insert,
+            &self.id,
+            self.list.as_str(),
+            self.address.as_str(),
+            self.name.clone(),
+            self.delivery.as_str(),
+            self.moderated,
+            self.joined_at,
+            self.address.canonical(),
+        )
+    }
+}
+
+/// One short line, or nothing.
+fn tidy_name(name: &str) -> Option<String> {
+    let name = clean(name);
+    let name = name[..name.floor_char_boundary(MAX_NAME_LENGTH)].trim();
+    (!name.is_empty()).then(|| name.to_owned())
+}
+
+/// The member with this address, in any letter case.
+pub async fn find(store: &Store, list: &List, address: &Address) -> Result<Option<Member>> {
+    let select = format!("SELECT {COLUMNS} FROM list_member WHERE list = $1 AND canonical = $2");
+    let select = sql!(select, list.address.as_str(), address.canonical());
+    store.query_first(select).await?.map(Member::read).transpose()
+}
+
+pub async fn by_id(store: &Store, id: &str) -> Result<Option<Member>> {
+    let select = sql!(format!("SELECT {COLUMNS} FROM list_member WHERE id = $1"), id);
+    store.query_first(select).await?.map(Member::read).transpose()
+}
+
+/// Up to `limit` members in the order of their addresses, from the one that follows `after`, who
+/// need no longer be a member.
+pub async fn page(
+    store: &Store,
+    list: &List,
+    after: Option<&Address>,
+    limit: usize,
+) -> Result<Vec<Member>> {
+    let select = format!(
+        "SELECT {COLUMNS} FROM list_member WHERE list = $1 AND canonical > $2
+         ORDER BY canonical LIMIT $3"
+    );
+    let after = after.map(Address::canonical).unwrap_or_default();
+    let records = store.query(sql!(select, list.address.as_str(), after, limit)).await?;
+    records.into_iter().map(Member::read).collect()
+}
+
+/// How many members the list has for each delivery that any has.
+pub async fn count(store: &Store, list: &List) -> Result<Vec<(Delivery, u64)>> {
+    let select = "SELECT delivery, COUNT(*) FROM list_member WHERE list = $1 GROUP BY 1 ORDER BY 1";
+    let records = store.query(sql!(select, list.address.as_str())).await?;
+    records.into_iter().map(|mut record| Ok((record.take_parsed()?, record.take()?))).collect()
+}
+
+/// Its guard fails if the address is on the list already.
+pub fn add(member: &Member) -> Transaction {
+    Transaction::from_iter([member.insert().guarded()])
+}
+
+/// Its guard fails if they have left meanwhile, as does that of each change below.
+pub fn remove(member: &Member) -> Transaction {
+    Transaction::from_iter([sql!("DELETE FROM list_member WHERE id = $1", &member.id).guarded()])
+}
+
+pub fn set_delivery(member: &Member, delivery: Delivery) -> Transaction {
+    update(member, "delivery", delivery.as_str())
+}
+
+pub fn set_moderated(member: &Member, moderated: bool) -> Transaction {
+    update(member, "moderated", moderated)
+}
+
+/// An empty name is none.
+pub fn set_name(member: &Member, name: &str) -> Transaction {
+    update(member, "name", tidy_name(name))
+}
+
+fn update(member: &Member, column: &str, value: impl Into<pepsi_store::Value>) -> Transaction {
+    let update = format!("UPDATE list_member SET {column} = $1 WHERE id = $2");
+    Transaction::from_iter([sql!(update, value.into(), &member.id).guarded()])
+}

@@ -1,0 +1,91 @@
+//! Mailing lists: their settings, addresses and members.
+//!
+//! Nothing is cached, so a change by any process holds for the next message.
+
+mod address;
+pub mod manage;
+pub mod member;
+mod notice;
+pub mod settings;
+mod token;
+
+pub use address::{Recognised, recognise};
+use jiff::Timestamp;
+pub use member::{Delivery, Member};
+pub use notice::Notice;
+use pepsi_mail::Address;
+use pepsi_mail::state::key;
+pub use pepsi_mail::state::{ListDescriptor as Descriptor, ListRole as Role};
+use pepsi_pipeline::{Defer, Message, Site};
+use pepsi_store::{Record, Result, Store, sql};
+pub use settings::Settings;
+pub use token::{MAX_REFERENCE_LENGTH, Purpose, Tokens};
+
+const SELECT: &str = "SELECT address, settings, created_at FROM list";
+
+#[derive(Debug, Clone)]
+pub struct List {
+    /// Where posts go. It is in lower case, and so is the list's key in every table.
+    pub address: Address,
+    pub settings: Settings,
+    pub created_at: Timestamp,
+    /// What `settings` was read from.
+    chosen: settings::Chosen,
+}
+
+impl List {
+    /// As in `List-Id`, without the brackets (RFC 2919 §2).
+    pub fn id(&self) -> String {
+        format!("{}.{}", self.address.local_part(), self.address.domain())
+    }
+
+    /// What people call it.
+    pub fn name(&self) -> String {
+        self.settings.name.clone().unwrap_or_else(|| self.address.local_part().into())
+    }
+
+    /// Never empty: the postmaster stands in.
+    pub fn owners(&self, site: &Site) -> Vec<Address> {
+        match &self.settings.owners[..] {
+            [] => vec![site.postmaster()],
+            owners => owners.to_vec(),
+        }
+    }
+
+    /// Never empty: the owners stand in.
+    pub fn moderators(&self, site: &Site) -> Vec<Address> {
+        match &self.settings.moderators[..] {
+            [] => self.owners(site),
+            moderators => moderators.to_vec(),
+        }
+    }
+
+    pub fn descriptor(&self, role: Role, reference: Option<String>) -> Descriptor {
+        Descriptor { address: self.address.clone(), id: self.id(), role, reference }
+    }
+
+    fn read(mut record: Record, store: &Store) -> Result<Self> {
+        let (address, chosen) = (record.take_parsed()?, record.take_json()?);
+        let settings = Settings::from_stored(&chosen, store)?;
+        Ok(Self { address, settings, created_at: record.take()?, chosen })
+    }
+}
+
+/// The list whose posts go to `address`.
+pub async fn find(store: &Store, address: &Address) -> Result<Option<List>> {
+    let select = sql!(format!("{SELECT} WHERE address = $1"), address.canonical());
+    store.query_first(select).await?.map(|record| List::read(record, store)).transpose()
+}
+
+/// In the order of their addresses.
+pub async fn all(store: &Store) -> Result<Vec<List>> {
+    let records = store.query(sql!(format!("{SELECT} ORDER BY address"))).await?;
+    records.into_iter().map(|record| List::read(record, store)).collect()
+}
+
+/// For the stages after `list`: the list that `message` is for, unless it has since been deleted.
+pub async fn of(message: &Message, store: &Store) -> Result<Option<(List, Descriptor)>, Defer> {
+    let descriptor = message.state.get(key::LIST);
+    let descriptor = descriptor.ok_or_else(|| Defer::new("it has not passed a list stage"))?;
+    Ok(find(store, &descriptor.address).await?.map(|list| (list, descriptor)))
+}

@@ -1,0 +1,28 @@
+//! Mailing lists, and the site that their tests share.
+
+use crate::gates::Gated;
+use crate::support::{Engine, TestResult};
+
+pub const LIST: &str = "dev@example.org";
+
+/// A site with the list [`LIST`], whose stage is `init`. `config` is laid over its configuration.
+pub fn site(engine: Engine, config: &str, members: &[&str]) -> TestResult<Gated> {
+    let stage = "[stage-init]\nPROGRAM = list\nNEXT_STAGE = deliver";
+    let site = Gated::start(engine, &format!("{stage}\n{config}"))?;
+    site.server.run(&["list", "create", LIST])?;
+    for member in members {
+        site.server.run(&["list", "add", LIST, member])?;
+    }
+    Ok(site)
+}
+
+pub fn set(site: &Gated, name: &str, value: &str) -> TestResult {
+    site.server.run(&["list", "set", LIST, name, value]).map(drop)
+}
+
+/// Each member as `address delivery`.
+pub fn members(site: &Gated) -> TestResult<Vec<String>> {
+    let members = site.server.run_json(&["list", "members", LIST, "--json"])?;
+    let line = |it: &serde_json::Value| format!("{} {}", it["address"], it["delivery"]);
+    Ok(members.iter().map(|member| line(member).replace('"', "")).collect())
+}
