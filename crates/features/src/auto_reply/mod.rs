@@ -7,7 +7,7 @@ mod screen;
 
 use std::time::Duration;
 
-use pepsi_config::{StageName, options};
+use pepsi_config::{Language, StageName, options};
 use pepsi_mail::compose::Letter;
 use pepsi_mail::state::key;
 use pepsi_mail::{Address, Envelope, Header, Notify, Recipient};
@@ -21,6 +21,8 @@ use crate::once::Once;
 /// The span of `AUTO_REPLY_LIMIT`.
 const WINDOW: Duration = Duration::from_secs(3600);
 const MAX_REFERENCES: usize = 20;
+/// So much of a stranger's subject is repeated.
+const MAX_SUBJECT_CHARS: usize = 200;
 
 options! {
     pub struct Gate {
@@ -86,7 +88,16 @@ impl Approved {
 
 /// The subject of `message` as far as a reply, which travels in the clear, may repeat it.
 pub fn subject(message: &Message) -> String {
-    message.quotable_header().first("Subject").map(|field| field.decoded()).unwrap_or_default()
+    let subject = message.quotable_header().first("Subject").map(|field| field.decoded());
+    subject.unwrap_or_default().chars().take(MAX_SUBJECT_CHARS).collect()
+}
+
+/// Of a stage's `built_in` texts, that in the first `wanted` language, or else the first of all.
+pub fn wording<'a, T: Copy>(
+    built_in: &[(&'static str, T)],
+    wanted: impl IntoIterator<Item = &'a str>,
+) -> (&'static str, T) {
+    wanted.into_iter().find_map(|tag| Language::nearest(tag, built_in)).unwrap_or(built_in[0])
 }
 
 /// The languages in `state.language`, in lower case and the likeliest first (RFC 9110 §12.5.4), as

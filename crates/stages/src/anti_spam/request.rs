@@ -2,7 +2,6 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use pepsi_config::Language;
 use pepsi_features::auto_reply::{self, Reply};
 use pepsi_features::gate;
 use pepsi_features::once::Once;
@@ -13,8 +12,6 @@ use pepsi_pipeline::{Defer, Message};
 
 use super::{Settings, qr};
 
-/// So much of a stranger's subject is repeated.
-const MAX_SUBJECT_CHARS: usize = 200;
 /// These make a line of 76 letters (RFC 2045 §6.8).
 const BASE64_LINE_BYTES: usize = 57;
 
@@ -71,10 +68,12 @@ pub fn reply(
     let (wanted, usual) = (auto_reply::languages(message), settings.language.0.as_str());
     let (language, template) = match settings.text.choose(&wanted, usual) {
         Some((language, text)) => (language, text.replace("\\n", "\n")),
-        None => match built_in(wanted.iter().map(String::as_str).chain([usual])) {
-            (language, it) if settings.pay_once => (language, [it.text, it.once].join("\n")),
-            (language, it) => (language, it.text.to_owned()),
-        },
+        None => {
+            match auto_reply::wording(BUILT_IN, wanted.iter().map(String::as_str).chain([usual])) {
+                (language, it) if settings.pay_once => (language, [it.text, it.once].join("\n")),
+                (language, it) => (language, it.text.to_owned()),
+            }
+        }
     };
     let from = gate::public_recipient(message);
     let words = template
@@ -84,17 +83,13 @@ pub fn reply(
     let paragraphs = [&words, &links.wallet].into_iter().chain(&links.page);
     let text = Vec::from_iter(paragraphs.map(String::as_str)).join("\n\n");
 
-    let theirs = String::from_iter(auto_reply::subject(message).chars().take(MAX_SUBJECT_CHARS));
-    let subject = match built_in([language]).1.subject {
+    let theirs = auto_reply::subject(message);
+    let subject = match auto_reply::wording(BUILT_IN, [language]).1.subject {
         ours if theirs.is_empty() => ours.to_owned(),
         ours => format!("{ours}: {theirs}"),
     };
     let fields = vec![("Content-Language", language.to_owned())];
     Reply { from, subject, text, fields, once: Some(once) }
-}
-
-fn built_in<'a>(wanted: impl IntoIterator<Item = &'a str>) -> (&'static str, Wording) {
-    wanted.into_iter().find_map(|tag| Language::nearest(tag, BUILT_IN)).unwrap_or(BUILT_IN[0])
 }
 
 /// Makes `mail` its `text` and a picture of `link`, which readers show below it (RFC 2183 §2.1).

@@ -1,13 +1,10 @@
 //! The words of a challenge, in the language that suits its reader.
 
 use jiff::Timestamp;
-use pepsi_config::Language;
+use pepsi_features::auto_reply;
 use pepsi_mail::Address;
 
 use super::Settings;
-
-/// So much of a stranger's subject is repeated.
-const MAX_SUBJECT_CHARS: usize = 200;
 
 pub struct Letter {
     pub language: String,
@@ -87,11 +84,11 @@ impl Letter {
             Some((language, text)) => (language, text.as_str()),
             None => {
                 let (language, wording) =
-                    built_in(wanted.iter().map(String::as_str).chain([usual]));
+                    auto_reply::wording(BUILT_IN, wanted.iter().map(String::as_str).chain([usual]));
                 (language, wording.text)
             }
         };
-        let wording = built_in([language, usual]).1;
+        let wording = auto_reply::wording(BUILT_IN, [language, usual]).1;
         let mut text = facts.fill(template);
         // Whatever the text says, it must leave the reader a way to confirm.
         let has_link = template.contains("{link}") && facts.link.is_some();
@@ -109,7 +106,6 @@ impl Letter {
 
 impl Facts<'_> {
     fn fill(&self, template: &str) -> String {
-        let subject: String = self.subject.chars().take(MAX_SUBJECT_CHARS).collect();
         // The stranger's words go in last, so that they are never taken for a placeholder.
         template
             .replace("\\n", "\n")
@@ -117,10 +113,6 @@ impl Facts<'_> {
             .replace("{address}", self.reply_to.as_str())
             .replace("{link}", self.link.as_deref().unwrap_or_default())
             .replace("{recipient}", self.recipient.as_str())
-            .replace("{subject}", &subject)
+            .replace("{subject}", self.subject)
     }
-}
-
-fn built_in<'a>(wanted: impl IntoIterator<Item = &'a str>) -> (&'static str, &'static Wording) {
-    wanted.into_iter().find_map(|tag| Language::nearest(tag, BUILT_IN)).unwrap_or(ENGLISH)
 }

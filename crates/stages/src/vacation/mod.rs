@@ -22,8 +22,6 @@ use self::range::{Range, Zone};
 
 /// RFC 3834 §2.
 const RECIPIENT_FIELDS: &[&str] = &["To", "Cc", "Bcc", "Resent-To", "Resent-Cc", "Resent-Bcc"];
-/// So much of a stranger's subject is repeated.
-const MAX_SUBJECT_CHARS: usize = 200;
 
 options! {
     pub struct Vacation {
@@ -115,8 +113,7 @@ impl Vacation {
             return decline(&"the header does not name the recipient");
         }
 
-        let subject: String =
-            auto_reply::subject(message).chars().take(MAX_SUBJECT_CHARS).collect();
+        let subject = auto_reply::subject(message);
         let Notice { language, subject, text } =
             Notice::new(settings, range, &auto_reply::languages(message), &subject);
         let (recipient, range) = (absentee.mailbox(), range.to_string());

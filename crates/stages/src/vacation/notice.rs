@@ -1,6 +1,6 @@
 //! The words of a notice, in the language that suits its reader.
 
-use pepsi_config::Language;
+use pepsi_features::auto_reply;
 
 use super::Settings;
 use super::range::Range;
@@ -54,11 +54,11 @@ impl Notice {
             Some((language, text)) => (language, text.as_str()),
             None => {
                 let (language, wording) =
-                    built_in(wanted.iter().map(String::as_str).chain([usual]));
+                    auto_reply::wording(BUILT_IN, wanted.iter().map(String::as_str).chain([usual]));
                 (language, wording.text)
             }
         };
-        let no_end = built_in([language]).1.no_end;
+        let no_end = auto_reply::wording(BUILT_IN, [language]).1.no_end;
         let until = range.last.map_or(no_end.to_owned(), |date| date.to_string());
         // The stranger's words go in last, so that they are never taken for a placeholder.
         let fill = |template: &str| {
@@ -68,8 +68,4 @@ impl Notice {
         let subject = fill(title.map_or("", |(_, title)| title));
         Self { language: language.to_owned(), subject, text: fill(text) }
     }
-}
-
-fn built_in<'a>(wanted: impl IntoIterator<Item = &'a str>) -> (&'static str, Wording) {
-    wanted.into_iter().find_map(|tag| Language::nearest(tag, BUILT_IN)).unwrap_or(ENGLISH)
 }

@@ -215,6 +215,41 @@ fn an_outage_across_the_deadline_decides_nothing() -> TestResult {
     wall.site.inbox("ann").wait_for_messages(2).map(drop)
 }
 
+#[test]
+fn a_merchant_that_stays_away_leaves_the_mail_to_an_operator() -> TestResult {
+    let wall = Paywall::start(Engine::Sqlite, "")?;
+    let id = wall.write("sam@far.test", "ann@example.org", "Hello.")?;
+    let link = wall.next_link()?;
+    wall.merchant.suffer(Some(MerchantFault::Down));
+    wall.merchant.pay(&link)?;
+    wall.pass_time(9 * DAY)?;
+    wall.site.server.wait_for_row(|row| row.id == id && row.status == "failed")?;
+
+    wall.merchant.suffer(None);
+    wall.site.server.run(&["queue", "retry", &id])?;
+    wall.site.inbox("ann").wait_for_message().map(drop)
+}
+
+on_both_engines!(messages_that_race_share_one_order);
+fn messages_that_race_share_one_order(engine: Engine) -> TestResult {
+    let wall = Paywall::start(engine, "")?;
+    let Gated { server, remote, .. } = &wall.site;
+    std::thread::scope(|scope| {
+        let write = || wall.write("sam@far.test", "ann@example.org", "Hello.");
+        let senders = [(); 8].map(|()| scope.spawn(write));
+        senders.into_iter().try_for_each(|it| it.join().expect("no panic").map(drop))
+    })?;
+    let link = wall.next_link()?;
+    let is_waiting = |row: &Row| row.state["payment"]["requested"] == true;
+    server.wait_for_queue(|rows| rows.len() == 8 && rows.iter().all(is_waiting))?;
+
+    wall.merchant.pay(&link)?;
+    wall.call_webhook()?;
+    wall.site.inbox("ann").wait_for_messages(8)?;
+    assert_eq!((wall.merchant.orders().len(), remote.messages().len()), (1, 1));
+    Ok(())
+}
+
 on_both_engines!(reruns_and_crashes_make_one_order_and_one_request);
 fn reruns_and_crashes_make_one_order_and_one_request(engine: Engine) -> TestResult {
     let mut wall = Paywall::start(engine, "")?;
