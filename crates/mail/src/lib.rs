@@ -7,6 +7,7 @@ mod expansion;
 mod header;
 mod mailboxes;
 pub mod mime;
+pub mod returned;
 pub mod state;
 mod status;
 pub mod xtext;

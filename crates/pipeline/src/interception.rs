@@ -4,6 +4,10 @@ use std::collections::HashMap;
 
 use pepsi_config::StageName;
 use pepsi_mail::{Address, Envelope, Status};
+use pepsi_store::Store;
+
+use crate::outcome::Step;
+use crate::{Defer, Outcome, Pipeline};
 
 /// A stage's word on a recipient that is its own business.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,6 +29,29 @@ pub struct Diversion {
 
 /// The diversions of one message, by the address that the client gave.
 pub type Diversions = HashMap<Address, Diversion>;
+
+impl Pipeline {
+    /// Starts a report of our own where one from outside would start, if a stage claims its
+    /// recipient as it stands. So it need not leave the server to come back.
+    pub(crate) async fn divert_reports(
+        &self,
+        mut outcome: Outcome,
+        store: &Store,
+    ) -> Result<Outcome, Defer> {
+        for next in &mut outcome.successors {
+            if next.clears_state
+                && matches!(next.step, Step::Advance)
+                && let Some(Envelope { sender: None, recipients, .. }) = &next.envelope
+                && let [to] = &recipients[..]
+                && let Some(Interception::Take(claim)) = self.intercept(&to.address, store).await?
+                && claim.address == to.address
+            {
+                next.step = Step::Goto(claim.stage);
+            }
+        }
+        Ok(outcome)
+    }
+}
 
 /// One envelope for each stage at which recipients start. Those without a diversion start at
 /// `usual`, and come first.

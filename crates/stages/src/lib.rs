@@ -62,6 +62,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<hold::Hold>(),
     Program::of::<branch::If>(),
     Program::of::<list::List>(),
+    Program::of::<list::ListBounce>(),
     Program::of::<milter::Milter>(),
     Program::of::<reencrypt::Reencrypt>(),
     Program::of::<relay_to_internet::RelayToInternet>(),

@@ -43,6 +43,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0014_payment"),
     migration!("0015_challenge"),
     migration!("0016_lists"),
+    migration!("0017_list_bounce"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of

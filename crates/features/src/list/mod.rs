@@ -3,6 +3,7 @@
 //! Nothing is cached, so a change by any process holds for the next message.
 
 mod address;
+pub mod bounce;
 pub mod manage;
 pub mod member;
 mod notice;

@@ -55,6 +55,8 @@ options! {
         pub digest_every: Duration = "1d",
         /// The bounce score at which a member is probed.
         pub bounce_threshold: NonZeroUsize = "5",
+        /// How long without a bounce takes a point off that score.
+        pub bounce_decay: Duration = "30d",
     }
 }
 
@@ -153,7 +155,7 @@ pub(super) fn sound_value(name: &str, typed: &str, store: &Store) -> Result<Stri
     let section = Section::of_values(&store.settings().data_dir, [(name, &value)]);
     let read = section.read::<Settings>().map_err(|problems| reasons(&problems));
     let settings = read.map_err(|reason| reason.replacen(&name.to_uppercase(), name, 1))?;
-    if settings.hold_for.is_zero() || settings.digest_every.is_zero() {
+    if [settings.hold_for, settings.digest_every, settings.bounce_decay].contains(&Duration::ZERO) {
         return Err(format!("{name}: it must be longer than 0"));
     }
     Ok(value)

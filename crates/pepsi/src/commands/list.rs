@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use pepsi_config::{ConfigFile, Value};
-use pepsi_features::list::{self, Delivery, List, Member, Role, manage, member};
+use pepsi_features::list::{self, Delivery, List, Member, Role, bounce, manage, member};
 use pepsi_mail::Address;
 use pepsi_pipeline::Site;
 use pepsi_store::{Store, Transaction};
@@ -232,25 +232,29 @@ async fn show(store: &Store, list: &List, json: bool) -> Result<()> {
 }
 
 async fn print_members(store: &Store, list: &List, json: bool) -> Result<()> {
-    let mut rows = Vec::new();
+    let (mut rows, standings) = (Vec::new(), bounce::standings(store, list).await?);
     for_each_member(store, list, |member| {
         let Member { address, name, delivery, moderated, joined_at, .. } = member;
         let (delivery, joined) = (delivery.to_string(), output::time(*joined_at));
+        let standing = standings.get(&member.id);
+        let score = standing.map_or(0, |standing| standing.score(list, store.now()));
         if json {
             output::json(&json!({
                 "address": address, "name": name, "delivery": delivery, "moderated": moderated,
-                "joined_at": joined,
+                "joined_at": joined, "bounce_score": score,
+                "bounced_at": standing.map(|it| output::time(it.changed_at)),
+                "bounce_reason": standing.map(|it| &it.reason),
             }))?;
         } else {
             let moderated = if *moderated { "yes" } else { "no" }.into();
             let name = name.clone().unwrap_or_default();
-            rows.push([address.to_string(), delivery, moderated, joined, name]);
+            rows.push([address.to_string(), delivery, score.to_string(), moderated, joined, name]);
         }
         Ok(())
     })
     .await?;
     if !json {
-        output::table(["ADDRESS", "DELIVERY", "MODERATED", "JOINED", "NAME"], rows)?;
+        output::table(["ADDRESS", "DELIVERY", "BOUNCES", "MODERATED", "JOINED", "NAME"], rows)?;
     }
     Ok(())
 }

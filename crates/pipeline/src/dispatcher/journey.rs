@@ -111,7 +111,10 @@ impl<'a> Journey<'a> {
             released: row.hold == Some(Hold::Released),
             deadline: limit - stage.max_runtime / 10,
         };
-        let run = AssertUnwindSafe(async { stage.code.run(&row.message, &context).await });
+        let run = AssertUnwindSafe(async {
+            let outcome = stage.code.run(&row.message, &context).await?;
+            self.pipeline.divert_reports(outcome, store).await
+        });
         match tokio::time::timeout_at(limit, run.catch_unwind()).await {
             Ok(Ok(Ok(outcome))) => outcome,
             Ok(Ok(Err(defer))) => self.defer(defer),

@@ -12,7 +12,7 @@ use pepsi_features::list::{self, Recognised, Role, Tokens};
 use pepsi_mail::state::{Bounce, key};
 use pepsi_mail::{Address, Status};
 use pepsi_pipeline::{
-    Context, Defer, Implied, Interception, Message, Next, Outcome, Setup, Site, Stage,
+    Context, Defer, Diversion, Implied, Interception, Message, Next, Outcome, Setup, Site, Stage,
 };
 use pepsi_store::Store;
 
@@ -39,6 +39,7 @@ options! {
 }
 
 pub struct List {
+    name: StageName,
     command_stage: StageName,
     policy_stage: StageName,
     return_stage: StageName,
@@ -59,6 +60,7 @@ impl Stage for List {
             return Err(Invalid::new("DISTRIBUTE_STAGE", "it cannot be this stage"));
         }
         Ok(Self {
+            name: setup.name.clone(),
             command_stage: command_stage.unwrap_or_else(|| COMMAND.name(setup.name)),
             policy_stage: policy_stage.unwrap_or_else(|| POLICY.name(setup.name)),
             return_stage: return_stage.unwrap_or_else(|| RETURN.name(setup.name)),
@@ -113,8 +115,15 @@ impl Stage for List {
             return Ok(None);
         }
         let Some(recognised) = self.recognise(address, store).await? else { return Ok(None) };
-        let is_valid = self.tokens.admit(store, &recognised).await?.is_some();
-        Ok((!is_valid).then(|| Interception::Refuse(Status::NO_SUCH_MAILBOX, NOT_VALID.into())))
+        Ok(match self.tokens.admit(store, &recognised).await? {
+            None => Some(Interception::Refuse(Status::NO_SUCH_MAILBOX, NOT_VALID.into())),
+            // No gate may keep a bounce back, and our own reports come here directly too.
+            Some(descriptor) if descriptor.role == Role::Return => {
+                let (stage, address) = (self.name.clone(), address.clone());
+                Some(Interception::Take(Diversion { stage, address, drops_sender: false }))
+            }
+            Some(_) => None,
+        })
     }
 }
 

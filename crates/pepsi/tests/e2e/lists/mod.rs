@@ -1,5 +1,8 @@
 //! Mailing lists, and the site that their tests share.
 
+mod bounce_accuracy;
+mod bounces;
+
 use crate::gates::Gated;
 use crate::support::{Engine, TestResult};
 

@@ -1,0 +1,229 @@
+//! What free text says about a delivery. The rules know words, not the layout of any server.
+//!
+//! A phrase matches at the start of a word, so that a stem stands for its forms. One that ends in
+//! a space is a whole word.
+
+use crate::Status;
+
+/// So many bytes may lie between two phrases that belong together.
+const NEAR: usize = 40;
+
+const NEGATIONS: &[&str] = &[
+    "not ",
+    "no ",
+    "cannot ",
+    "unable ",
+    "fail",
+    "unsuccessful",
+    "problem",
+    "error",
+    "abort",
+    "nicht ",
+    "pas ",
+    "impossible ",
+    "non ",
+    "niet ",
+    "não ",
+    "не ",
+];
+const DELIVERY: &[&str] = &[
+    "deliver",
+    "reach the ",
+    "be reached ",
+    "zugestellt ",
+    "zustell",
+    "remis ",
+    "distribu",
+    "entreg",
+    "consegna",
+    "recapit",
+    "bezorg",
+    "afgeleverd ",
+    "достав",
+];
+const FAILURES: &[&str] = &[
+    "undeliver",
+    "nondeliver",
+    "returned mail ",
+    "returned to sender ",
+    "been returned ",
+    "failure notice ",
+    "failed mail ",
+    "mail failed ",
+    "permanent error",
+    "permanent fail",
+    "fatal error",
+    "unzustellbar",
+    "onbestelbaar",
+    "недостав",
+];
+const FINALITY: &[&str] = &[
+    "given up ",
+    "giving up ",
+    "gave up ",
+    "no further attempt",
+    "no more attempt",
+    "is a permanent ",
+    "failed permanently ",
+];
+const DELAYS: &[&str] = &[
+    "not yet been deliver",
+    "not been delivered yet ",
+    "not yet deliver",
+    "warning only ",
+    "only a warning ",
+    "just a warning ",
+    "warning message only ",
+    "verzöger",
+    "retardé",
+    "retrasad",
+    "ritard",
+    "vertraagd ",
+    "задерж",
+];
+const DELAYED: &[&str] = &["delayed ", "postponed ", "deferred "];
+const CONTINUING: &[&str] =
+    &["will continue ", "will keep ", "will be ", "will retry ", "still being "];
+const ATTEMPTS: &[&str] = &["retried ", "retry", "trying ", "try to ", "attempt"];
+
+const MAILBOXES: &[&str] = &["user", "recipient", "address", "mailbox", "account"];
+const DEFECTS: &[&str] = &[
+    "unknown ",
+    "no such ",
+    "invalid ",
+    "not exist",
+    "not found ",
+    "not known ",
+    "no longer ",
+    "disabled ",
+    "inactive ",
+    "suspended ",
+    "full ",
+    "quota ",
+];
+const POLICIES: &[&str] = &[
+    "spam",
+    "junk ",
+    "unsolicited ",
+    "virus",
+    "malware ",
+    "phishing ",
+    "dmarc ",
+    "dkim ",
+    "spf ",
+    "unauthenticated ",
+    "policy ",
+    "policies ",
+    "blocked ",
+    "blacklist",
+    "blocklist",
+    "black list",
+    "block list",
+    "dnsbl ",
+    "rbl ",
+    "reputation ",
+    "banned ",
+    "content filter",
+    "content rejected ",
+    "rate limit",
+    "reverse dns ",
+    "too large ",
+    "too big ",
+    "message size ",
+    "size limit ",
+    "not accepting mail from ",
+];
+/// Phrases that have a mailbox and a defect in them, but mean the sender's.
+const SENDERS: &[&str] = &["sender address ", "sender verif", "sender domain ", "sender rejected "];
+const REPLIES: &[&str] = &[
+    "auto ",
+    "autoreply ",
+    "automatic reply ",
+    "autorespon",
+    "out of office ",
+    "out of the office ",
+    "on vacation ",
+    "on holiday ",
+    "on leave ",
+    "abwesen",
+    "automatische antwort ",
+    "réponse automatique ",
+    "respuesta automática ",
+    "risposta automatica ",
+    "automatisch antwoord ",
+    "автоответ",
+];
+
+pub struct Words {
+    /// In lower case, with one space around each, and without addresses and the names of hosts.
+    text: String,
+    /// The enhanced codes of failures among them.
+    pub statuses: Vec<Status>,
+}
+
+impl Words {
+    pub fn new(text: &str) -> Self {
+        let text = text.to_lowercase().replace('’', "'").replace("n't", " not");
+        let mut words = Self { text: " ".into(), statuses: Vec::new() };
+        for token in text.split_whitespace().filter(|token| !token.contains('@')) {
+            let pieces = token.split(|c: char| !c.is_alphanumeric() && c != '.');
+            let pieces = pieces.map(|it| it.trim_matches('.')).filter(|it| !it.is_empty());
+            let codes = pieces.clone().filter_map(|piece| piece.parse::<Status>().ok());
+            // Beside a slash it is the version of a program.
+            if !token.contains('/') {
+                words.statuses.extend(codes.filter(|status| status.class != 2));
+            }
+            if !pieces.clone().any(|piece| piece.contains('.')) {
+                words.text.extend(pieces.flat_map(|piece| [piece, " "]));
+            }
+        }
+        words
+    }
+
+    pub fn promise_more_attempts(&self) -> bool {
+        let is_delayed = self.have(DELAYS)
+            || self.have_near(DELAYED, &["deliver", "message "])
+            || self.have_near(CONTINUING, ATTEMPTS);
+        is_delayed && !self.have(FINALITY)
+    }
+
+    pub fn tell_of_failure(&self) -> bool {
+        self.have(FAILURES) || self.have(FINALITY) || self.have_near(NEGATIONS, DELIVERY)
+    }
+
+    pub fn name_a_cause(&self) -> bool {
+        self.statuses.iter().any(|status| status.class == 5)
+            || self.blame_the_mailbox()
+            || self.blame_the_message()
+    }
+
+    pub fn blame_the_mailbox(&self) -> bool {
+        self.have_near(MAILBOXES, DEFECTS) && !self.have(SENDERS)
+    }
+
+    pub fn blame_the_message(&self) -> bool {
+        self.have(POLICIES) || self.have(SENDERS)
+    }
+
+    pub fn announce_a_reply(&self) -> bool {
+        self.have(REPLIES)
+    }
+
+    fn have(&self, phrases: &[&str]) -> bool {
+        self.places(phrases).next().is_some()
+    }
+
+    fn have_near(&self, these: &[&str], those: &[&str]) -> bool {
+        let mut others = Vec::from_iter(self.places(those));
+        others.sort_unstable();
+        self.places(these).any(|place| {
+            let first = others.partition_point(|other| other + NEAR < place);
+            others.get(first).is_some_and(|other| *other <= place + NEAR)
+        })
+    }
+
+    fn places(&self, phrases: &[&str]) -> impl Iterator<Item = usize> {
+        let found = phrases.iter().flat_map(|phrase| self.text.match_indices(phrase));
+        found.map(|(place, _)| place).filter(|&place| self.text[..place].ends_with(' '))
+    }
+}
