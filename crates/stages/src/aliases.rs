@@ -4,11 +4,13 @@
 //! one with too many targets is `failed`; the other recipients go on. Safe to rerun: it has no side
 //! effects.
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use pepsi_config::{ConfigFile, Invalid, Problems, Value, ValueContext, options};
-use pepsi_features::alias::{self, AliasFile, Resolution};
+use pepsi_features::alias::{self, AliasFile, Resolution, Table};
+use pepsi_features::list;
 use pepsi_mail::state::Bounce;
 use pepsi_mail::{Address, Expansion, Status};
 use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Site, Stage};
@@ -40,7 +42,7 @@ impl Stage for Aliases {
         Ok(Self { file, max_targets: options.max_targets.get() })
     }
 
-    async fn run(&self, message: &Message, _: &Context<'_>) -> Result<Outcome, Defer> {
+    async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
         let (table, envelope) = (self.file.table().await?, &message.envelope);
         if !envelope.addresses().any(|address| table.has(address)) {
             return Ok(Outcome::advance());
@@ -51,7 +53,7 @@ impl Stage for Aliases {
             let bounce = |status, reason: &str| {
                 Next::report(envelope, recipient, Bounce::permanent(status, reason))
             };
-            match table.resolve(address, self.max_targets) {
+            match self.resolve(&table, address, context.store).await? {
                 Resolution::NoAlias => expanded.push((recipient, vec![address.clone()])),
                 Resolution::Targets(targets) => expanded.push((recipient, targets)),
                 Resolution::Discarded => {
@@ -78,6 +80,31 @@ impl Stage for Aliases {
 
     async fn knows(&self, address: &Address, _: &Store) -> Result<bool, Defer> {
         Ok(self.file.table().await?.has(address))
+    }
+}
+
+impl Aliases {
+    /// No catch-all takes an address of a mailing list, be it the recipient or an alias's target.
+    async fn resolve(
+        &self,
+        table: &Table,
+        address: &Address,
+        store: &Store,
+    ) -> Result<Resolution, Defer> {
+        let (mut caught, mut of_lists) = (HashSet::new(), HashSet::new());
+        let resolution = table.resolve(address, self.max_targets, |address| {
+            caught.insert(address.clone());
+            true
+        });
+        for address in caught {
+            if list::recognise(store, &address).await?.is_some() {
+                of_lists.insert(address);
+            }
+        }
+        Ok(match of_lists.is_empty() {
+            true => resolution,
+            false => table.resolve(address, self.max_targets, |it| !of_lists.contains(it)),
+        })
     }
 }
 

@@ -137,7 +137,7 @@ mod tests {
     }
 
     fn resolve(table: &Table, address: &str) -> String {
-        match table.resolve(&address.parse().unwrap(), 5) {
+        match table.resolve(&address.parse().unwrap(), 5, |_| true) {
             Resolution::Targets(targets) => {
                 Vec::from_iter(targets.iter().map(|it| it.as_str().trim_end_matches("@a.test")))
                     .join(" ")

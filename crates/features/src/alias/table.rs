@@ -44,8 +44,18 @@ impl Table {
     }
 
     /// Follows aliases until addresses remain that are none, or that their own alias names.
-    pub fn resolve(&self, address: &Address, max_targets: usize) -> Resolution {
-        if !self.has(address) {
+    /// A catch-all takes only the addresses for which `may_catch` holds.
+    pub fn resolve(
+        &self,
+        address: &Address,
+        max_targets: usize,
+        mut may_catch: impl FnMut(&Address) -> bool,
+    ) -> Resolution {
+        let mut rule_for = |address: &Address| {
+            let rule = self.rule(address)?;
+            (!matches!(rule.name, Name::CatchAll(_)) || may_catch(address)).then_some(rule)
+        };
+        if rule_for(address).is_none() {
             return Resolution::NoAlias;
         }
         let (mut found, mut seen, mut expanded) = (Vec::new(), HashSet::new(), HashSet::new());
@@ -53,7 +63,7 @@ impl Table {
         // Each with whether an alias may apply to it.
         let mut pending = vec![(address.clone(), true)];
         while let Some((address, is_open)) = pending.pop() {
-            let Some(rule) = is_open.then(|| self.rule(&address)).flatten() else {
+            let Some(rule) = is_open.then(|| rule_for(&address)).flatten() else {
                 found.extend(seen.insert(address.canonical()).then_some(address));
                 if found.len() > max_targets {
                     return Resolution::TooMany;

@@ -9,6 +9,7 @@ pub mod member;
 mod notice;
 pub mod settings;
 mod token;
+pub mod transfer;
 
 pub use address::{Recognised, recognise};
 use jiff::Timestamp;

@@ -1,5 +1,7 @@
 //! Takes addresses and names out of a piece of text. Whether an address is sound is not judged here.
 
+use pepsi_mail::{Header, clean};
+
 /// What may stand between two cells, or between two mailboxes.
 pub const SEPARATORS: [char; 4] = ['\t', ';', ',', '|'];
 
@@ -60,7 +62,8 @@ pub fn unquoted(text: &str) -> &str {
 
 /// Without quotes, a spreadsheet's mark for text, or the rest of a `mailto:` link (RFC 6068 §2).
 fn bare(address: &str) -> String {
-    let address = unquoted(address).trim_start_matches('\'');
+    let address = unquoted(address);
+    let address = address.strip_prefix('\'').unwrap_or(address);
     match address.split_once(':') {
         Some((scheme, link)) if scheme.eq_ignore_ascii_case("mailto") => link
             .split('?')
@@ -75,4 +78,29 @@ fn bare(address: &str) -> String {
 
 fn named(name: &str) -> Option<String> {
     Some(unquoted(name).replace("\\\"", "\"")).filter(|name| !name.is_empty())
+}
+
+/// `text` with the mark that keeps a spreadsheet from taking it for a formula or a number.
+pub fn as_text(text: &str) -> String {
+    let mark = if needs_mark(text) { "'" } else { "" };
+    format!("{mark}{text}")
+}
+
+fn needs_mark(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_alphabetic())
+        || ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word))
+}
+
+/// Without the mark of [`as_text`], or else with the encoded words (RFC 2047) that Mailman prints
+/// decoded.
+pub fn plain_name(name: &str) -> String {
+    let name = clean(name);
+    if let Some(marked) = name.strip_prefix('\'').filter(|rest| needs_mark(rest)) {
+        return marked.to_owned();
+    }
+    if !name.starts_with("=?") {
+        return name;
+    }
+    let header = Header::from(bytes::Bytes::from(format!("Subject: {name}\r\n\r\n")));
+    header.first("Subject").map_or(name, |field| clean(field.decoded()))
 }

@@ -10,6 +10,7 @@ mod table;
 
 use std::path::Path;
 
+pub use cell::as_text;
 use mail_parser::decoders::charsets::map::charset_decoder;
 use pepsi_config::{Problem, Problems, Value, file, text};
 use pepsi_mail::Address;
@@ -33,6 +34,14 @@ pub struct Listed<T = Address> {
     pub line: usize,
     /// The other cells of its row that are not empty, each after its heading, which may be.
     pub columns: Vec<(String, String)>,
+}
+
+impl<T> Listed<T> {
+    /// The cell under the heading whose letters, in lower case, are `key`.
+    pub fn column(&self, key: &str) -> Option<&str> {
+        let column = self.columns.iter().find(|(heading, _)| table::letters(heading) == key);
+        column.map(|(_, cell)| cell.as_str())
+    }
 }
 
 /// A line or a row, before its addresses are read.
@@ -108,7 +117,7 @@ impl Item {
             if address.contains(char::REPLACEMENT_CHARACTER) {
                 return Err(format!("{address:?} has a broken letter; save the file as UTF-8"));
             }
-            let name = name.or_else(|| self.name.clone()).map(pepsi_mail::clean);
+            let name = name.or_else(|| self.name.clone()).map(|it| cell::plain_name(&it));
             let (line, columns) = (self.line, self.columns.clone());
             listed.push(Listed { address: parse(&address)?, name, line, columns });
         }

@@ -147,7 +147,7 @@ impl Table {
     }
 }
 
-fn letters(heading: &str) -> String {
+pub(super) fn letters(heading: &str) -> String {
     heading.to_lowercase().chars().filter(|c| c.is_alphabetic()).collect()
 }
 

@@ -1,7 +1,9 @@
 //! Mailing lists, and the site that their tests share.
 
+mod addresses;
 mod bounce_accuracy;
 mod bounces;
+mod manage;
 
 use crate::gates::Gated;
 use crate::support::{Engine, TestResult};

@@ -1,19 +1,18 @@
 //! `pepsi list`: mailing lists, their settings and their members. Nothing here sends mail.
 
-use std::path::Path;
+mod show;
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use pepsi_config::{ConfigFile, Value};
-use pepsi_features::list::{self, Delivery, List, Member, Role, bounce, manage, member};
+use pepsi_features::list::{Delivery, List, Member, manage, member, transfer};
 use pepsi_mail::Address;
 use pepsi_pipeline::Site;
 use pepsi_store::{Store, Transaction};
-use serde_json::json;
 
-use crate::{configuration, output, say};
-
-const PAGE: usize = 1000;
+use crate::{configuration, say};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -83,6 +82,21 @@ pub enum Command {
     },
     /// Remove a member
     Remove(Who),
+    /// Add the members in a file, without asking them; those who are on the list stay as they are
+    Import {
+        #[arg(value_parser = Address::from_text)]
+        list: Address,
+        /// Text, CSV, what Mailman or mlmmj print, or the folder of an mlmmj list
+        file: PathBuf,
+        /// each, digest or paused, whatever the file says
+        #[arg(long, value_parser = Delivery::from_text)]
+        delivery: Option<Delivery>,
+    },
+    /// Print the members as CSV
+    Export {
+        #[arg(value_parser = Address::from_text)]
+        list: Address,
+    },
 }
 
 #[derive(clap::Args)]
@@ -117,23 +131,30 @@ impl Command {
             }
             Self::Delete { list, force } => {
                 let list = get(&list).await?;
-                let (address, count) = (&list.address, count(store, &list).await?);
+                let (address, count) = (&list.address, show::count(store, &list).await?);
                 ensure!(force || count == 0, "{address} has {count} member(s); add --force");
                 manage::delete(store, &list).await?;
             }
-            Self::List { json } => print_lists(store, json).await?,
-            Self::Show { list, json } => show(store, &get(&list).await?, json).await?,
+            Self::List { json } => show::lists(store, json).await?,
+            Self::Show { list, json } => show::list(store, &get(&list).await?, json).await?,
             Self::Set { list, name, value } => {
                 manage::configure(store, &get(&list).await?, &[(&name, Some(&value))]).await?;
             }
             Self::Unset { list, name } => {
                 manage::configure(store, &get(&list).await?, &[(&name, None)]).await?;
             }
-            Self::Members { list, json } => print_members(store, &get(&list).await?, json).await?,
+            Self::Members { list, json } => show::members(store, &get(&list).await?, json).await?,
             Self::Add { who, traits } => {
                 add(store, &get(&who.list).await?, who.member, traits).await?
             }
             Self::Change { who, traits } => change(store, &who.find(store).await?, traits).await?,
+            Self::Import { list, file, delivery } => {
+                let list = get(&list).await?;
+                let members = transfer::read(&file, &list, delivery, store.now())?;
+                let added = manage::add_members(store, &list, &members).await?;
+                say!("{added} added, {} already there", members.len() - added)?;
+            }
+            Self::Export { list } => show::csv(store, &get(&list).await?).await?,
             Self::Remove(who) => drop(store.commit(member::remove(&who.find(store).await?)).await?),
         }
         Ok(())
@@ -168,107 +189,4 @@ async fn change(store: &Store, member: &Member, traits: Traits) -> Result<()> {
     ensure!(!writes.statements().is_empty(), "give --name, --delivery or --moderated");
     store.commit(writes).await?;
     Ok(())
-}
-
-async fn count(store: &Store, list: &List) -> Result<u64> {
-    Ok(member::count(store, list).await?.iter().map(|(_, count)| count).sum())
-}
-
-async fn print_lists(store: &Store, json: bool) -> Result<()> {
-    let mut rows = Vec::new();
-    for list in list::all(store).await? {
-        let members = count(store, &list).await?;
-        if json {
-            output::json(&as_json(&list, members))?;
-        } else {
-            let (address, posting) = (list.address.to_string(), list.settings.posting.to_string());
-            rows.push([address, members.to_string(), posting, list.name()]);
-        }
-    }
-    if !json {
-        output::table(["LIST", "MEMBERS", "POSTING", "NAME"], rows)?;
-    }
-    Ok(())
-}
-
-fn as_json(list: &List, members: u64) -> serde_json::Value {
-    let settings = list.all_settings();
-    let settings = settings.iter().map(|it| (it.name.clone(), json!(it.value())));
-    json!({
-        "address": list.address,
-        "id": list.id(),
-        "members": members,
-        "created_at": output::time(list.created_at),
-        "settings": serde_json::Map::from_iter(settings),
-    })
-}
-
-async fn show(store: &Store, list: &List, json: bool) -> Result<()> {
-    if json {
-        return Ok(output::json(&as_json(list, count(store, list).await?))?);
-    }
-    for (purpose, role) in [
-        ("Posts", Role::Post),
-        ("Joining", Role::Subscribe),
-        ("Leaving", Role::Unsubscribe),
-        ("Commands", Role::Request),
-        ("Owners", Role::Owner),
-    ] {
-        say!("{purpose:10}{}", list.address_for(role))?;
-    }
-    let counts = member::count(store, list).await?;
-    let counts = Vec::from_iter(counts.iter().map(|(delivery, it)| format!("{it} {delivery}")));
-    say!(
-        "{:10}{}\n",
-        "Members",
-        if counts.is_empty() { "none".into() } else { counts.join(", ") }
-    )?;
-    let rows = list.all_settings().into_iter().map(|setting| {
-        let origin = if setting.chosen.is_some() { "set" } else { "default" };
-        let value = setting.value().unwrap_or_default().replace('\n', "\\n");
-        [setting.name, origin.into(), value]
-    });
-    Ok(output::table(["SETTING", "FROM", "VALUE"], rows.collect())?)
-}
-
-async fn print_members(store: &Store, list: &List, json: bool) -> Result<()> {
-    let (mut rows, standings) = (Vec::new(), bounce::standings(store, list).await?);
-    for_each_member(store, list, |member| {
-        let Member { address, name, delivery, moderated, joined_at, .. } = member;
-        let (delivery, joined) = (delivery.to_string(), output::time(*joined_at));
-        let standing = standings.get(&member.id);
-        let score = standing.map_or(0, |standing| standing.score(list, store.now()));
-        if json {
-            output::json(&json!({
-                "address": address, "name": name, "delivery": delivery, "moderated": moderated,
-                "joined_at": joined, "bounce_score": score,
-                "bounced_at": standing.map(|it| output::time(it.changed_at)),
-                "bounce_reason": standing.map(|it| &it.reason),
-            }))?;
-        } else {
-            let moderated = if *moderated { "yes" } else { "no" }.into();
-            let name = name.clone().unwrap_or_default();
-            rows.push([address.to_string(), delivery, score.to_string(), moderated, joined, name]);
-        }
-        Ok(())
-    })
-    .await?;
-    if !json {
-        output::table(["ADDRESS", "DELIVERY", "BOUNCES", "MODERATED", "JOINED", "NAME"], rows)?;
-    }
-    Ok(())
-}
-
-async fn for_each_member(
-    store: &Store,
-    list: &List,
-    mut visit: impl FnMut(&Member) -> Result<()>,
-) -> Result<()> {
-    let mut after = None;
-    loop {
-        let mut members = member::page(store, list, after.as_ref(), PAGE).await?;
-        members.iter().try_for_each(&mut visit)?;
-        let Some(last) = members.pop() else { return Ok(()) };
-        after = Some(last.address);
-    }
 }
