@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from . import backlog, gates, pepsi, postfix, report
+from . import backlog, gates, lists, pepsi, postfix, report
 from .loads import LOADS, Load
 from .measure import Contender, Round, measure
 from .processes import BenchError
@@ -21,6 +21,9 @@ def main() -> None:
         return
     if options.gates:
         print(gates.table(contenders, options.messages, options.rounds))
+        return
+    if options.list:
+        print(lists.table(contenders, options.messages))
         return
     results = {}
     for name in options.load or LOADS:
@@ -52,6 +55,11 @@ def _parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="instead, time Pepsi's mail behind a domain that hangs",
     )
+    instead(
+        "--list",
+        action="store_true",
+        help="instead, measure one large post to a list; --messages is how many members it has",
+    )
     return parser.parse_args()
 
 
@@ -63,7 +71,7 @@ def count(text: str) -> int:
 
 def _contenders(options: argparse.Namespace) -> dict[str, Contender]:
     contenders: dict[str, Contender] = {}
-    if not (options.no_postfix or options.backlog or options.gates):
+    if not (options.no_postfix or options.backlog or options.gates or options.list):
         contenders[report.POSTFIX] = partial(postfix.serve, postfix.daemon_folder())
     binary = options.binary.resolve(strict=True) if options.binary else pepsi.build()
     for engine in options.engine or pepsi.ENGINES:

@@ -25,6 +25,8 @@ class Load:
     by_mx: bool = False
     # Pepsi only: the clients are strangers, whose mail meets check-whitelist and secretary.
     gated: bool = False
+    # Pepsi only: the pipeline starts with the list stage.
+    listed: bool = False
 
 
 LOADS = {

@@ -44,6 +44,8 @@ class Server:
     idle_bytes: int | None = None
     # Runs a statement on its database, and returns the first value.
     sql: Callable[[str], str] | None = None
+    # Runs `pepsi` with its configuration, and returns the output.
+    command: Callable[..., str] | None = None
 
     def queue_is_empty(self) -> bool:
         return self.queue_length() == 0
@@ -117,9 +119,10 @@ def _check_signatures(setting: Setting, server: Server) -> None:
 
 
 @contextmanager
-def sink(setting: Setting) -> Iterator[Process]:
+def sink(setting: Setting, *options: str) -> Iterator[Process]:
     """Takes mail, and counts it for `arrivals`."""
-    with running(_sink_command(setting.sink_port), setting.folder / "sink.log") as process:
+    command = _sink_command(setting.sink_port, *options)
+    with running(command, setting.folder / "sink.log") as process:
         wait_for_greeting(process, setting.sink_port)
         yield process
 
@@ -149,6 +152,6 @@ def arrivals(setting: Setting) -> int:
     """The last count that `smtp-sink -c` printed."""
     counter = setting.folder / "sink.log"
     with counter.open("rb") as file:
-        file.seek(max(0, counter.stat().st_size - 128))
+        file.seek(max(0, counter.stat().st_size - 16384))
         counts = re.findall(rb"mesg=(\d+)\r", file.read())
     return int(counts[-1]) if counts else 0

@@ -54,6 +54,7 @@ def serve(binary: Path, engine: str, setting: Setting) -> Iterator[Server]:
             queue_length=lambda: output_of(*pepsi, "queue", "list", "--json").count("\n"),
             idle_bytes=resident_bytes(process.pid),
             sql=sql,
+            command=partial(output_of, *pepsi),
         )
 
 
@@ -80,6 +81,9 @@ def _fresh_database() -> Iterator[str]:
 def _config(setting: Setting, database: str, name_server: str) -> str:
     names = ["init", *(f"step{n + 1}" for n in range(setting.load.advancing_stages))]
     advancing = "".join(map(_advancing_stage, names, names[1:]))
+    if setting.load.listed:
+        advancing += f"\n[stage-{names[-1]}]\nPROGRAM = list\nNEXT_STAGE = sign\n"
+        names.append("sign")
     if setting.load.signed:
         advancing += _signing_stage(names[-1], "relay", setting.folder)
         names.append("relay")

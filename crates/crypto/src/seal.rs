@@ -167,10 +167,6 @@ fn mixed_protocols() -> Error {
     Error::Failed("OpenPGP and S/MIME keys cannot serve one message".into())
 }
 
-fn describes_content(field: &Field<'_>) -> bool {
-    field.name().get(..8).is_some_and(|start| start.eq_ignore_ascii_case("Content-"))
-}
-
 impl Entity {
     fn new(media_type: &str, body: Bytes) -> Self {
         Self { fields: Field::compose("Content-Type", media_type).into(), body }
@@ -205,7 +201,10 @@ impl Entity {
             }
             None => Self::new("text/plain", body.clone()),
         };
-        header.fields().filter(describes_content).for_each(|field| entity.copy(&field, ""));
+        header
+            .fields()
+            .filter(|field| field.describes_content())
+            .for_each(|field| entity.copy(&field, ""));
         entity
     }
 
@@ -245,7 +244,7 @@ impl Entity {
     fn into_message(self, header: &Header) -> (Header, Bytes) {
         let mut outer = Self { fields: Vec::new(), body: Bytes::new() };
         let kept =
-            header.fields().filter(|field| !describes_content(field) && !field.is("MIME-Version"));
+            header.fields().filter(|field| !field.describes_content() && !field.is("MIME-Version"));
         kept.for_each(|field| outer.copy(&field, ""));
         let outer = outer.with("MIME-Version", "1.0");
         (Bytes::from([&outer.fields[..], &self.fields, b"\r\n"].concat()).into(), self.body)

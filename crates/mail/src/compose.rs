@@ -95,6 +95,29 @@ pub fn encode_text(text: &str) -> (&'static str, Vec<u8>) {
     }
 }
 
+/// `text` as a part of a multipart, with its header.
+pub fn text_part(text: &str) -> Vec<u8> {
+    let (encoding, body) = encode_text(text);
+    let header = format!(
+        "Content-Type: text/plain; charset=utf-8\r\nContent-Transfer-Encoding: {encoding}\r\n\
+         Content-Disposition: inline\r\n\r\n"
+    );
+    [header.into_bytes(), body].concat()
+}
+
+/// The `Content-Type` and the body of a multipart (RFC 2046 §5.1.1). Each part has its header.
+pub fn multipart(subtype: &str, parts: impl IntoIterator<Item = Vec<u8>>) -> (String, Vec<u8>) {
+    let boundary = unique_token();
+    let mut body = Vec::new();
+    for part in parts {
+        body.extend(format!("--{boundary}\r\n").bytes());
+        body.extend(part);
+        body.extend(b"\r\n");
+    }
+    body.extend(format!("--{boundary}--\r\n").bytes());
+    (format!("multipart/{subtype}; boundary={boundary}"), body)
+}
+
 /// Whether SMTP can carry these bytes unencoded: short lines, no NUL, and CR and LF only together
 /// (RFC 2045 §2.8).
 pub fn is_line_data(bytes: &[u8]) -> bool {

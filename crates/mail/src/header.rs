@@ -86,10 +86,14 @@ impl Header {
 
     /// Adds a field at the bottom. `value` is folded, and cannot break out of its field.
     pub fn append(&mut self, name: &str, value: &str) {
+        self.append_raw(Field::compose(name, value).as_bytes());
+    }
+
+    /// Adds whole fields at the bottom, exactly as given.
+    pub fn append_raw(&mut self, added: &[u8]) {
         let (fields, empty_line) = self.parts();
         let missing_end = if fields.is_empty() || fields.ends_with(b"\n") { "" } else { "\r\n" };
-        let field = Field::compose(name, value);
-        self.0 = [fields, missing_end.as_bytes(), field.as_bytes(), empty_line].concat().into();
+        self.0 = [fields, missing_end.as_bytes(), added, empty_line].concat().into();
     }
 
     /// Replaces all fields of this name by one.
@@ -167,6 +171,11 @@ impl<'a> Field<'a> {
 
     pub fn is(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name)
+    }
+
+    /// Whether it belongs to the MIME part rather than to the message (RFC 2045 §9).
+    pub fn describes_content(&self) -> bool {
+        self.name.get(.."Content-".len()).is_some_and(|it| it.eq_ignore_ascii_case("Content-"))
     }
 
     pub fn raw(&self) -> &'a [u8] {

@@ -53,7 +53,7 @@ pub(crate) enum Step {
     Fail(Status, String),
     /// The stage could not run; counts towards `DEFER_LIFETIME`.
     Defer(Timestamp),
-    /// The stage has not run yet; the row waits in its lane.
+    /// The stage has not run yet, or has more to do; the row waits in its lane.
     Requeue,
 }
 
@@ -160,6 +160,11 @@ impl Next {
         Self::from(Step::Report)
             .set(key::BOUNCE, bounce.about(envelope, recipient))
             .envelope(envelope.with_recipients(vec![recipient.clone()]))
+    }
+
+    /// Commits, and runs this stage again at once. That is no hop, so each run must make progress.
+    pub fn again() -> Self {
+        Step::Requeue.into()
     }
 
     /// Runs this stage again at `until`.

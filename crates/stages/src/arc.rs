@@ -1,8 +1,8 @@
 //! Validates a message's Authenticated Received Chain, and adds our seal to it (RFC 8617).
 //!
-//! Reads: `origin`, `auth`. Writes: `auth.arc` and `auth.arc_sealers`, once per message. No verdict
-//! stops the mail, and Pepsi's own mail passes untouched. Defers only if the body is unreadable.
-//! Safe to rerun: a set that it added earlier is replaced.
+//! Reads: `origin`, `auth`, `list_copy`. Writes: `auth.arc` and `auth.arc_sealers`, once per
+//! message. No verdict stops the mail. Of Pepsi's own mail, only the copies of a list's post are
+//! sealed. Defers only if the body is unreadable. Safe to rerun: its earlier set is replaced.
 
 use std::slice;
 use std::sync::Arc as Shared;
@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use pepsi_config::{Invalid, choice, options};
 use pepsi_mail::Domain;
-use pepsi_mail::state::{Origin, Verdict, key};
-use pepsi_net::arc::{self, Flaw, Sealing, Unsealed};
-use pepsi_net::auth::Lookups;
+use pepsi_mail::state::{Verdict, key};
+use pepsi_net::arc::{self, Sealing, Unsealed};
 use pepsi_net::dkim::{KeyOptions, SignedFields, Signer};
 use pepsi_net::dns::Resolver;
 use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute_if_large};
-use tokio::time::Instant;
+
+use crate::arc_chain;
+use crate::body_hash::BodyHashes;
 
 /// Strangers choose the name servers, so few enough wait for them to leave room for other mail.
 const CONCURRENCY: usize = 128;
@@ -49,6 +50,7 @@ pub struct Arc {
     fields: Shared<SignedFields>,
     timeout: Duration,
     dns: Resolver,
+    body_hashes: BodyHashes,
 }
 
 impl Stage for Arc {
@@ -74,38 +76,37 @@ impl Stage for Arc {
             fields: options.fields.checked()?.into(),
             timeout: options.timeout,
             dns: setup.dns.clone(),
+            body_hashes: BodyHashes::default(),
         })
     }
 
     async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
-        let Some(origin) = message.state.get(key::ORIGIN) else { return Ok(Outcome::advance()) };
-        let mut auth = message.state.get(key::AUTH).unwrap_or_default();
         let (mut next, mut header) = (Next::advance(), message.header.clone());
         let mut notes = Vec::new();
-
-        // `arc_sealers` shows that the chain was validated, before any stage could break it.
-        if self.verifies && auth.arc_sealers.is_none() {
-            auth.arc_sealers = Some(arc::sealers(&header));
-            auth.arc = Verdict::None;
-            if arc::has_chain(&header) {
-                let flaw = self.find_flaw(message, context).await?;
-                auth.arc = flaw.as_ref().map_or(Verdict::Pass, |flaw| flaw.verdict);
-                let reason = flaw.map(|flaw| format!(": {}", flaw.reason)).unwrap_or_default();
-                notes.push(format!("arc={}{reason}", auth.arc));
-                header.prepend("Authentication-Results", &own_result(&origin, auth.arc));
+        let mut arrival = message.state.get(key::LIST_COPY).and_then(|copy| copy.arrival);
+        if let Some(origin) = message.state.get(key::ORIGIN) {
+            let mut auth = message.state.get(key::AUTH).unwrap_or_default();
+            // `arc_sealers` shows that the chain was validated, before any stage could break it.
+            if self.verifies && auth.arc_sealers.is_none() {
+                (auth.arc, auth.arc_sealers) = (Verdict::None, Some(arc::sealers(&header)));
+                let found = arc_chain::validate(message, &self.dns, self.timeout, context).await?;
+                if let Some((verdict, note)) = found {
+                    auth.arc = verdict;
+                    notes.push(note);
+                    let result = arc_chain::own_result(&origin, verdict);
+                    header.prepend("Authentication-Results", &result);
+                }
+                next = next.set(key::AUTH, auth.clone());
             }
-            next = next.set(key::AUTH, auth.clone());
+            arrival = Some(arc_chain::arrival(&origin, auth.arc_sealers.map(|_| auth.arc)));
         }
-        if let Some(signer) = self.signer.clone() {
-            let verdict = auth.arc_sealers.is_some().then_some(auth.arc);
-            let (results, fields, now) =
-                (all_results(&origin, auth.arc), self.fields.clone(), context.now);
-            let unsealed = header.clone();
-            let body = context.store.load_body(&message.body).await?;
+        if let (Some(signer), Some(arrival)) = (self.signer.clone(), arrival) {
+            let (fields, now, unsealed) = (self.fields.clone(), context.now, header.clone());
+            let body_hash = self.body_hashes.of(message, context.store).await?;
             let seal = move || {
-                let sealing =
-                    Sealing { signer: &signer, fields: &fields, verdict, results: &results, now };
-                arc::seal(&sealing, &unsealed, &body)
+                let (verdict, results) = (arrival.arc, &arrival.results);
+                let sealing = Sealing { signer: &signer, fields: &fields, verdict, results, now };
+                arc::seal(&sealing, &unsealed, &body_hash)
             };
             match compute_if_large(message, seal).await {
                 Ok((sealed, summary)) => {
@@ -130,43 +131,5 @@ impl Stage for Arc {
 
     fn signers(&self) -> Vec<Signer> {
         Vec::from_iter(self.signer.clone())
-    }
-}
-
-impl Arc {
-    async fn find_flaw(
-        &self,
-        message: &Message,
-        context: &Context<'_>,
-    ) -> Result<Option<Flaw>, Defer> {
-        let body = context.store.load_body(&message.body).await?;
-        let (header, now) = (message.header.clone(), context.now);
-        let check = move || arc::check_content(header, &body, now);
-        let signatures = match compute_if_large(message, check).await {
-            Ok(signatures) => signatures,
-            Err(flaw) => return Ok(Some(flaw)),
-        };
-        let patience = self.timeout.min(context.deadline.duration_since(Instant::now()));
-        Ok(signatures.verify(&Lookups::new(&self.dns, patience)).await.err())
-    }
-}
-
-/// The value of an `Authentication-Results` field with the chain's verdict (RFC 8617 §6).
-fn own_result(origin: &Origin, verdict: Verdict) -> String {
-    let client = origin.remote_ip.map(|ip| match ip.is_ipv4() {
-        true => format!(" smtp.remote-ip={ip}"),
-        false => format!(" smtp.remote-ip=\"{ip}\""),
-    });
-    format!("{}; arc={verdict}{}", origin.authserv_id, client.unwrap_or_default())
-}
-
-/// The same with all that ingress found (RFC 8617 §4.1.1).
-fn all_results(origin: &Origin, verdict: Verdict) -> String {
-    let found = origin.ar_results.as_deref().unwrap_or_default();
-    let words: Vec<_> = found.trim_start_matches(';').split_ascii_whitespace().collect();
-    match words[..] {
-        // RFC 8601 §2.2: `none` must stand alone.
-        [] | ["none"] => own_result(origin, verdict),
-        _ => format!("{}; {}", own_result(origin, verdict), words.join(" ")),
     }
 }

@@ -1,20 +1,20 @@
-//! Signs mail with DKIM for the domain of its `From` (RFC 6376, RFC 8463).
+//! Signs mail with DKIM for the domain of its `From`, or of its list (RFC 6376, RFC 8463).
 //!
-//! Reads: `origin`, `local_origin`. Writes: no state. Mail that it may not or cannot sign goes on
-//! unchanged. Defers only if the body is unreadable. Safe to rerun: it has no side effects.
+//! Reads: `origin`, `local_origin`, `list_copy`. Writes: no state. Mail that it may not or cannot
+//! sign goes on unchanged. Defers only if the body is unreadable. Safe to rerun: it has no side
+//! effects.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use jiff::Timestamp;
 use pepsi_config::{Invalid, choice, options};
-use pepsi_mail::mime::{self, HeaderBytes};
 use pepsi_mail::state::key;
-use pepsi_mail::{Domain, Header};
-use pepsi_net::dkim::{self, KeyOptions, Keyring, SignedFields, Signer, SigningError};
+use pepsi_mail::{Domain, mime};
+use pepsi_net::dkim::{self, KeyOptions, Keyring, SignedFields, Signer};
 use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute_if_large};
 
-use crate::delivery::declares_utf8;
+use crate::body_hash::BodyHashes;
+use crate::seven_bit;
 
 options! {
     pub struct Options {
@@ -43,6 +43,7 @@ pub struct DkimSign {
     scope: Scope,
     fields: Arc<SignedFields>,
     oversign: bool,
+    body_hashes: BodyHashes,
 }
 
 impl Stage for DkimSign {
@@ -65,7 +66,13 @@ impl Stage for DkimSign {
             return Err(Invalid::new("KEY_FILE", reason));
         }
         let fields = options.fields.checked()?.into();
-        Ok(Self { keyring, scope: options.sign, fields, oversign: options.oversign })
+        Ok(Self {
+            keyring,
+            scope: options.sign,
+            fields,
+            oversign: options.oversign,
+            body_hashes: BodyHashes::default(),
+        })
     }
 
     async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
@@ -77,22 +84,27 @@ impl Stage for DkimSign {
             Ok(signers) => signers.to_vec(),
             Err(reason) => return Ok(Outcome::advance().note(format!("not signed: {reason}"))),
         };
-        let is_8bit = message.body.is_8bit() || mime::has_utf8(&message.header);
-        // Converting a stranger's mail would break the signature that DMARC depends on.
-        let may_convert = is_own || message.header.first("DKIM-Signature").is_none();
-        let job = Job {
-            signers,
-            fields: self.fields.clone(),
-            oversign: self.oversign,
-            header: message.header.clone(),
-            body: context.store.load_body(&message.body).await?,
-            convert: (is_8bit && may_convert).then(|| match declares_utf8(message) {
-                true => HeaderBytes::Utf8,
-                false => HeaderBytes::Undeclared,
-            }),
-            now: context.now,
+        let names: Vec<_> = signers.iter().map(Signer::record_name).collect();
+        let mut note = format!("signed with {}", names.join(", "));
+
+        // Converting a stranger's mail would break the signature that DMARC depends on. A list
+        // converts its post once, so that the copies share a body.
+        let may_convert = !message.state.has(key::LIST_COPY)
+            && (is_own || message.header.first("DKIM-Signature").is_none());
+        let (mut next, mut message) = (Next::advance(), Cow::Borrowed(message));
+        if may_convert && (message.body.is_8bit() || mime::has_utf8(&message.header)) {
+            let converted = seven_bit::convert(message.to_mut(), context.store).await?;
+            note.extend(converted.map(|remark| format!("; {remark}")));
+            next = next.body(message.body.clone());
+        }
+
+        let body_hash = self.body_hashes.of(&message, context.store).await?;
+        let (fields, oversign, now) = (self.fields.clone(), self.oversign, context.now);
+        let header = message.header.clone();
+        let sign = move || {
+            dkim::sign(&signers, &fields.names(&header, oversign), &header, &body_hash, now)
         };
-        Ok(compute_if_large(message, move || job.run()).await?)
+        Ok(Outcome::from(next.header(compute_if_large(&message, sign).await?)).note(note))
     }
 
     fn signers(&self) -> Vec<Signer> {
@@ -106,51 +118,15 @@ impl DkimSign {
         let [from] = message.header.all("From").collect::<Vec<_>>()[..] else {
             return Err("it does not have exactly one From field".into());
         };
+        if let Some(copy) = message.state.get(key::LIST_COPY) {
+            let list = copy.list.domain();
+            return self.keyring.signers_for(list).ok_or(format!("there is no key for {list}"));
+        }
         let authors = from.addresses();
         let author = authors.first().ok_or("its From field has no address")?.domain();
         let forwarder = message.envelope.sender.as_ref().filter(|_| self.scope == Scope::All);
         (self.keyring.signers_for(author))
             .or_else(|| self.keyring.signers_for(forwarder?.domain()))
             .ok_or_else(|| format!("there is no key for {author}"))
-    }
-}
-
-/// The computing for one message.
-struct Job {
-    signers: Vec<Signer>,
-    fields: Arc<SignedFields>,
-    oversign: bool,
-    header: Header,
-    body: Bytes,
-    convert: Option<HeaderBytes>,
-    now: Timestamp,
-}
-
-impl Job {
-    fn run(self) -> Result<Outcome, SigningError> {
-        let names: Vec<_> = self.signers.iter().map(Signer::record_name).collect();
-        let mut note = format!("signed with {}", names.join(", "));
-        let (mut header, mut body) = (self.header.clone(), self.body.clone());
-        let mut next = Next::advance();
-        // RFC 6376 §5.3: a conversion on the way would break the signature.
-        if self.convert == Some(HeaderBytes::Utf8) {
-            // With an address in UTF-8, the message travels by SMTPUTF8 or not at all.
-            header = mime::to_ascii(&header).unwrap_or(header);
-        }
-        if let Some(headers) = self.convert.filter(|_| !body.is_ascii()) {
-            let whole = Bytes::from([&header.as_bytes()[..], &body].concat());
-            let body_only = |_| mime::to_7bit(&whole, HeaderBytes::Undeclared);
-            match mime::to_7bit(&whole, headers).or_else(body_only) {
-                Ok(converted) => {
-                    (header, body) = Header::split(converted);
-                    next = next.body(body.clone());
-                    note += "; made 7-bit first";
-                }
-                Err(reason) => note += &format!("; left 8-bit, as {reason}"),
-            }
-        }
-        let names = self.fields.names(&header, self.oversign);
-        let signed = dkim::sign(&self.signers, &names, &header, &body, self.now)?;
-        Ok(Outcome::from(next.header(signed)).note(note))
     }
 }

@@ -5,9 +5,11 @@
 mod aliases;
 mod anti_spam;
 mod arc;
+mod arc_chain;
 mod auto_whitelist;
 mod autocrypt_learn;
 mod block_language;
+mod body_hash;
 mod bounce;
 mod branch;
 mod check_whitelist;
@@ -32,6 +34,7 @@ mod relay_to_maildir;
 mod relay_to_smarthost;
 mod route;
 mod secretary;
+mod seven_bit;
 mod split;
 mod srs;
 mod vacation;
@@ -63,6 +66,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::of::<branch::If>(),
     Program::of::<list::List>(),
     Program::of::<list::ListBounce>(),
+    Program::of::<list::ListDistribute>(),
     Program::of::<milter::Milter>(),
     Program::of::<reencrypt::Reencrypt>(),
     Program::of::<relay_to_internet::RelayToInternet>(),

@@ -44,6 +44,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0015_challenge"),
     migration!("0016_lists"),
     migration!("0017_list_bounce"),
+    migration!("0018_list_digest"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -54,6 +55,7 @@ pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     ("challenge", "cookie"),
     ("dmarc_result", "day, domain, digest"),
     ("greylist", "slot"),
+    ("list_digest_post", "body_id"),
     ("mta_sts_policy", "domain"),
     ("key_request", "address"),
     ("once", "name"),

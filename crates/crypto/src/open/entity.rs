@@ -104,7 +104,7 @@ impl Entity {
         let content = self.fit_for_transport();
         let mut header = outer.clone();
         // Gossip counts only from inside ciphertext, and could not be told apart afterwards.
-        header.retain(|it| !describes_content(it) && !it.is("Autocrypt-Gossip"));
+        header.retain(|it| !it.describes_content() && !it.is("Autocrypt-Gossip"));
         let mut added = Vec::new();
         for name in PROTECTED_FIELDS {
             let fields = |inner: &Header| raw_fields(inner, |field| field.is(name));
@@ -117,7 +117,7 @@ impl Entity {
             added.extend(b"MIME-Version: 1.0\r\n");
         }
         let is_length = |field: &Field<'_>| field.is("Content-Length");
-        added.extend(raw_fields(&content.header, |it| describes_content(it) && !is_length(it)));
+        added.extend(raw_fields(&content.header, |it| it.describes_content() && !is_length(it)));
         let kept = Vec::from_iter(header.fields().map(|field| field.raw())).concat();
         (Bytes::from([&kept[..], &added, b"\r\n"].concat()).into(), content.body)
     }
@@ -132,10 +132,6 @@ impl Entity {
             Err(_) => self,
         }
     }
-}
-
-fn describes_content(field: &Field<'_>) -> bool {
-    field.name().get(..8).is_some_and(|start| start.eq_ignore_ascii_case("Content-"))
 }
 
 /// Leaves out a field with a bare CR or a NUL, in which some readers would see a second one.

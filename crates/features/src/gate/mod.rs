@@ -32,6 +32,8 @@ pub async fn exempt(
         "it is known not to be spam"
     } else if state.is(key::LOCAL_ORIGIN) {
         "one of our users submitted it"
+    } else if state.has(key::LIST_COPY) {
+        "one of our lists sent it to a member"
     } else if !state.has(key::ORIGIN) {
         "this server wrote it"
     } else if envelope.addresses().all(is_postmaster) {

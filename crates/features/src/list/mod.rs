@@ -4,6 +4,7 @@
 
 mod address;
 pub mod bounce;
+pub mod digest;
 pub mod manage;
 pub mod member;
 mod notice;

@@ -53,6 +53,8 @@ options! {
         pub archive: Option<PathBuf>,
         /// How long posts are collected for a digest.
         pub digest_every: Duration = "1d",
+        /// A digest goes out early once its posts have this size.
+        pub digest_size: Size = "512KiB",
         /// The bounce score at which a member is probed.
         pub bounce_threshold: NonZeroUsize = "5",
         /// How long without a bounce takes a point off that score.

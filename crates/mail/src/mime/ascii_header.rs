@@ -105,7 +105,16 @@ fn unstructured(text: &str) -> String {
 fn encoded_words(text: &str) -> String {
     let line = format!("{text}\r\n");
     let decoded = MessageStream::new(line.as_bytes()).parse_unstructured();
-    let (mut rest, mut words) = (decoded.as_text().unwrap_or(text), Vec::new());
+    encode(decoded.as_text().unwrap_or(text))
+}
+
+/// `text` in ASCII, such that a reader of the field sees exactly it (RFC 2047).
+pub fn encoded_text(text: &str) -> String {
+    if text.is_ascii() && !text.contains("=?") { text.to_owned() } else { encode(text) }
+}
+
+fn encode(mut rest: &str) -> String {
+    let mut words = Vec::new();
     while !rest.is_empty() {
         let piece;
         (piece, rest) = rest.split_at(rest.floor_char_boundary(WORD_BYTES));

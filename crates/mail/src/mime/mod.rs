@@ -4,12 +4,14 @@
 //! Nesting and the number of parts are bounded, so the cost is linear in the size of the message.
 
 mod ascii_header;
+mod footer;
 mod html;
 mod part;
 mod seven_bit;
 mod text;
 
-pub use ascii_header::{has_utf8, to_ascii};
+pub use ascii_header::{encoded_text, has_utf8, to_ascii};
+pub use footer::with_footer;
 pub use part::Part;
 pub use seven_bit::{HeaderBytes, to_7bit, to_signable};
 pub use text::{readable_text, typed_text};

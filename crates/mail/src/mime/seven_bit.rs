@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::{Error, Part, to_ascii};
 use crate::Header;
 
-const ENCODING: &str = "Content-Transfer-Encoding";
+pub(super) const ENCODING: &str = "Content-Transfer-Encoding";
 /// RFC 2045 §6.7, §6.8.
 const LINE_LENGTH: usize = 76;
 
@@ -192,7 +192,7 @@ fn encode(body: &[u8], media_type: &str) -> (&'static str, Vec<u8>) {
     ("base64", base64_lines(body))
 }
 
-fn base64_lines(body: &[u8]) -> Vec<u8> {
+pub(super) fn base64_lines(body: &[u8]) -> Vec<u8> {
     let mut lines = String::with_capacity(body.len() * 7 / 5);
     for line in body.chunks(LINE_LENGTH / 4 * 3) {
         BASE64.encode_string(line, &mut lines);

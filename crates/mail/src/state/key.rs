@@ -42,6 +42,9 @@ pub const PAY_DEADLINE: Key<jiff::Timestamp> = Key::new("pay_deadline");
 pub const PAYMENT: Key<Payment> = Key::new("payment");
 pub const VACATION: Key<Vacation> = Key::new("vacation");
 
+pub const DISTRIBUTION: Key<Distribution> = Key::new("distribution");
+pub const LIST_COPY: Key<ListCopy> = Key::new("list_copy");
+
 pub const CRYPTO: Key<Crypto> = Key::new("crypto");
 /// The message was encrypted by us, or arrived so. Never `false`.
 pub const ENCRYPTED: Key<bool> = Key::new("encrypted");

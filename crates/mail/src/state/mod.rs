@@ -5,6 +5,7 @@
 
 mod crypto;
 mod delivery;
+mod distribution;
 mod forwarded;
 mod ingress;
 pub mod key;
@@ -16,6 +17,7 @@ use std::marker::PhantomData;
 
 pub use crypto::*;
 pub use delivery::*;
+pub use distribution::*;
 pub use forwarded::Forwarded;
 pub use ingress::*;
 pub use list::*;

@@ -28,6 +28,7 @@ known_keys! {
     DOT_FORWARD PAYMENT REPORT_STAGE
     DOT_FORWARDERS LANGUAGE MILTER SECRETARY PAID PAY_DEADLINE VACATION CRYPTO ENCRYPTED
     SIGNATURE_VERIFIED KEYDISC DISPATCH_ERROR REQUIRETLS FORWARDED
+    DISTRIBUTION LIST_COPY
 }
 
 fn through<T: Serialize + DeserializeOwned>(_: Key<T>, value: &Value) -> serde_json::Result<Value> {
@@ -61,6 +62,9 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
         "payment" => "order_id amount requested",
         "vacation" => "notified recipient range language",
         "keydisc" => "address since",
+        "distribution" => "step after copies post",
+        "list_copy" => "list arrival",
+        "list_copy.arrival" => "arc results",
         "crypto" => "out in store",
         "crypto.out" => {
             "signed protocol signer signer_fingerprint key_attached client_protected recipients"

@@ -1,7 +1,6 @@
 //! Adds our set to a chain (RFC 8617 §5.1), from verdicts that were reached earlier.
 
 use jiff::Timestamp;
-use mail_auth::dkim::Canonicalization::Relaxed;
 use pepsi_mail::state::Verdict;
 use pepsi_mail::{Field, Header};
 
@@ -37,7 +36,7 @@ pub enum Unsealed {
 pub fn seal(
     sealing: &Sealing<'_>,
     header: &Header,
-    body: &[u8],
+    body_hash: &[u8],
 ) -> Result<(Header, String), Unsealed> {
     let Sealing { signer, fields, verdict, results, now } = *sealing;
     let mut header = without_own_set(header, signer);
@@ -61,7 +60,7 @@ pub fn seal(
     let mut names = fields.names(&header, false);
     names.extend(header.all("DKIM-Signature").map(|_| "dkim-signature"));
     let signature = SignatureWriter::new(SIGNATURE, &instance, signer, now)
-        .content(&names, &canonical::body_hash(Relaxed, body))
+        .content(&names, body_hash)
         .sign(&canonical::select(header.fields(), &names))?;
     let results = Field::compose(RESULTS, &format!("{instance}; {results}"));
     let own = Header::from(bytes::Bytes::from(signature + &results));

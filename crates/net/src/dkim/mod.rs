@@ -18,21 +18,26 @@ pub use self::fields::{FieldName, SignedFields};
 pub use self::key::{Algorithm, PrivateKey, SigningError};
 pub use self::keyring::{KeyOptions, Keyring, Selector, Signer};
 use self::writer::SignatureWriter;
+use crate::auth::dkim::BodyHasher;
+
+/// Gives the body hash that [`sign`] and [`crate::arc::seal`] take.
+pub fn body_hasher() -> BodyHasher {
+    BodyHasher::new(Relaxed)
+}
 
 /// `header` with a `DKIM-Signature` from each of `signers` on top.
 pub fn sign(
     signers: &[Signer],
     names: &[&str],
     header: &Header,
-    body: &[u8],
+    body_hash: &[u8],
     now: Timestamp,
 ) -> Result<Header, SigningError> {
-    let body_hash = canonical::body_hash(Relaxed, body);
     let covered = canonical::select(header.fields(), names);
     let mut signed = header.clone();
     for signer in signers {
         let field = SignatureWriter::new("DKIM-Signature", "v=1", signer, now)
-            .content(names, &body_hash)
+            .content(names, body_hash)
             .sign(&covered)?;
         signed.prepend_raw(field.as_bytes());
     }

@@ -85,6 +85,10 @@ impl Board {
         })
     }
 
+    pub fn has_backlog(&self, lane: &str) -> bool {
+        self.state().lanes.get(lane).is_some_and(|lane| lane.has_backlog)
+    }
+
     /// Notes that rows are pending in `lane`.
     pub fn announce(&self, lane: &str) {
         let name: Arc<str> = lane.into();

@@ -85,9 +85,11 @@ impl<'a> Journey<'a> {
             *permit = None;
             return true;
         };
-        let lane = self.pipeline.lane(&stage.name, &self.progress.row.message);
+        let (board, message) = (&self.runner.board, &self.progress.row.message);
+        let lane = self.pipeline.lane(&stage.name, message);
         if permit.as_ref().is_none_or(|permit| *permit.lane != lane) {
-            *permit = self.runner.board.try_enter(&lane, limit);
+            let gives_way = message.is_bulk() && board.has_backlog(&lane);
+            *permit = if gives_way { None } else { board.try_enter(&lane, limit) };
         }
         permit.is_some() && !self.runner.stopping.is_cancelled()
     }

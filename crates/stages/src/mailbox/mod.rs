@@ -9,16 +9,18 @@ mod job;
 mod mbox;
 
 use std::io::{self, ErrorKind};
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-pub use draft::Draft;
+use draft::Draft;
 pub use job::{Delivery, Job, Place, run_job};
 use pepsi_mail::{Address, Status};
 use pepsi_pipeline::{Context, Message};
 use pepsi_privilege::{Account, Child, Task};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub const MAIL_SYSTEM_ERROR: Status = Status::new(4, 3, 0);
@@ -38,7 +40,7 @@ pub struct Ending {
 /// The person whom `address` names on this system.
 pub async fn system_user(address: &Address, min_uid: u32) -> io::Result<Option<Account>> {
     let login = address.user();
-    let account = tokio::task::spawn_blocking(move || Account::find(&login)).await??;
+    let account = spawn_blocking(move || Account::find(&login)).await??;
     Ok(account.filter(|account| account.is_ordinary(min_uid)))
 }
 
@@ -54,6 +56,27 @@ pub fn status_of(error: &io::Error) -> Status {
         ErrorKind::StorageFull => Status::new(4, 3, 1),
         _ => MAIL_SYSTEM_ERROR,
     }
+}
+
+/// Delivers with Pepsi's own rights, and gives the file's name. A thread is taken only while there
+/// is a piece to write.
+pub async fn write_maildir(
+    maildir: PathBuf,
+    to: &Address,
+    message: &Message,
+    context: &Context<'_>,
+) -> io::Result<String> {
+    let trace = trace_fields(message, to);
+    let (now, hostname) = (context.now, context.site.hostname.clone());
+    let header = message.header.as_bytes().clone();
+    let start =
+        move || Draft::create(maildir, now, &hostname)?.write(trace.as_bytes())?.write(&header);
+    let mut draft = spawn_blocking(start).await??;
+    let mut body = context.store.read_body(&message.body);
+    while let Some(piece) = body.next().await.map_err(io::Error::other)? {
+        draft = spawn_blocking(move || draft.write(&piece)).await??;
+    }
+    spawn_blocking(move || draft.deliver()).await?
 }
 
 /// Runs a job that needs no message, and gives its answer.

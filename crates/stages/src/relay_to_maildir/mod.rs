@@ -16,13 +16,12 @@ use pepsi_mail::{Address, Status};
 use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage};
 use pepsi_privilege::Account;
 use pepsi_store::Store;
-use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
 use self::owner::Owner;
 use self::pattern::Pattern;
 use crate::delivery::{Fate, Schedule};
-use crate::mailbox::{self, Draft, Ending, Job, MAIL_SYSTEM_ERROR, Place};
+use crate::mailbox::{self, Ending, Job, MAIL_SYSTEM_ERROR, Place};
 
 options! {
     pub struct Options {
@@ -119,7 +118,7 @@ impl RelayToMaildir {
             return Fate::undelivered(MAIL_SYSTEM_ERROR, "the time for this attempt ran out");
         }
         let file = match owner {
-            None => write(maildir.clone(), to, message, context).await,
+            None => mailbox::write_maildir(maildir.clone(), to, message, context).await,
             Some(owner) => {
                 let place = Place::Maildir(maildir.clone());
                 let ending =
@@ -141,24 +140,4 @@ impl RelayToMaildir {
             }
         }
     }
-}
-
-/// Gives the file's name. A thread is taken only while there is a piece to write.
-async fn write(
-    maildir: PathBuf,
-    to: &Address,
-    message: &Message,
-    context: &Context<'_>,
-) -> io::Result<String> {
-    let trace = mailbox::trace_fields(message, to);
-    let (now, hostname) = (context.now, context.site.hostname.clone());
-    let header = message.header.as_bytes().clone();
-    let start =
-        move || Draft::create(maildir, now, &hostname)?.write(trace.as_bytes())?.write(&header);
-    let mut draft = spawn_blocking(start).await??;
-    let mut body = context.store.read_body(&message.body);
-    while let Some(piece) = body.next().await.map_err(io::Error::other)? {
-        draft = spawn_blocking(move || draft.write(&piece)).await??;
-    }
-    spawn_blocking(move || draft.deliver()).await?
 }

@@ -33,3 +33,10 @@ impl Store {
         chunk.ok_or_else(|| Error::Data("the body is no longer stored".into()))?.take()
     }
 }
+
+impl Transaction {
+    /// As [`Store::release_kept`].
+    pub fn release_kept(&mut self, id: i64) {
+        self.push(super::expire(id));
+    }
+}

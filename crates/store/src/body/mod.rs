@@ -59,6 +59,11 @@ impl Body {
         self.id().is_some() && self.id() == other.id()
     }
 
+    /// Tells apart the bodies that several rows refer to.
+    pub fn shared_id(&self) -> Option<i64> {
+        self.id().filter(|&id| self.place == Place::Shared(id))
+    }
+
     fn id(&self) -> Option<i64> {
         match self.place {
             Place::Memory => None,

@@ -7,12 +7,37 @@ use crate::{Error, NodeId, QueueId, Record, Result, Row, Store, Transaction, sql
 /// The lane of rows that were running during two crashes in a row. No stage has this name.
 pub const ISOLATED_LANE: &str = "/isolated";
 
+/// Bulk mail is stored with this after its lane, so that a claim can take all other rows first.
+pub(super) const BULK: &str = " (bulk)";
+
 /// How many rows one statement wakes, so that none holds the writer long.
 const WAKE_SLICE: usize = 1000;
 
 impl Store {
-    /// Takes up to `limit` of the oldest pending rows of a lane.
+    /// Takes up to `limit` of the oldest pending rows of a lane, bulk mail last.
     pub async fn claim(&self, owner: NodeId, lane: &str, limit: usize) -> Result<Vec<Row>> {
+        let bulk = format!("{lane}{BULK}");
+        if !self.has_pending(&bulk).await? {
+            return self.claim_oldest(owner, lane, limit).await;
+        }
+        let mut rows = Vec::new();
+        if self.has_pending(lane).await? {
+            rows = self.claim_oldest(owner, lane, limit).await?;
+        }
+        if rows.len() < limit {
+            rows.extend(self.claim_oldest(owner, &bulk, limit - rows.len()).await?);
+        }
+        Ok(rows)
+    }
+
+    /// Asking costs less than a commit.
+    async fn has_pending(&self, lane: &str) -> Result<bool> {
+        let any =
+            "SELECT id FROM workqueue WHERE status = 'pending' AND lane = $1 ORDER BY id LIMIT 1";
+        Ok(self.query_first(sql!(any, lane)).await?.is_some())
+    }
+
+    async fn claim_oldest(&self, owner: NodeId, lane: &str, limit: usize) -> Result<Vec<Row>> {
         let oldest =
             "SELECT id FROM workqueue WHERE status = 'pending' AND lane = $2 ORDER BY id LIMIT $3";
         let claim = format!(
@@ -44,17 +69,18 @@ impl Store {
         self.commit_eventually(transaction);
     }
 
-    /// The lanes in which rows are pending, found with one index step for each.
+    /// The lanes in which rows are pending, found with one index step for each. One with both bulk
+    /// and other mail is named twice.
     pub async fn pending_lanes(&self) -> Result<Vec<String>> {
-        self.query_column(sql!(
+        let stored = self.query_column(sql!(
             "WITH RECURSIVE lanes (name) AS (
                  SELECT MIN(lane) FROM workqueue WHERE status = 'pending'
                  UNION ALL
                  SELECT (SELECT MIN(lane) FROM workqueue WHERE status = 'pending' AND lane > name)
                  FROM lanes WHERE name IS NOT NULL)
              SELECT name FROM lanes WHERE name IS NOT NULL"
-        ))
-        .await
+        ));
+        Ok(stored.await?.into_iter().map(lane_of).collect())
     }
 
     /// Makes some of the paused rows whose timeout has come pending, and says whether more are due.
@@ -134,4 +160,9 @@ impl Store {
             self.0.engine.either(("IN (", ")"), ("= ANY (ARRAY(", " FOR UPDATE SKIP LOCKED))"));
         format!("id {test}{select}{end}")
     }
+}
+
+/// The lane that the column's value stands for.
+pub(super) fn lane_of(stored: String) -> String {
+    stored.strip_suffix(BULK).map(str::to_owned).unwrap_or(stored)
 }

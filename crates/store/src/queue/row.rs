@@ -8,6 +8,7 @@ use pepsi_config::{StageName, choice};
 use pepsi_mail::state::key;
 use pepsi_mail::{Address, Envelope, Header, State};
 
+use super::claim::{BULK, ISOLATED_LANE, lane_of};
 use crate::{Body, NodeId, QueueId, Record, Result, Value};
 
 /// A message, and its place in the pipeline.
@@ -141,7 +142,10 @@ impl Row {
             self.version.into(),
             (*self.stage).into(),
             self.status.as_str().into(),
-            self.lane.as_str().into(),
+            match self.message.is_bulk() && self.lane != ISOLATED_LANE {
+                true => format!("{}{BULK}", self.lane).into(),
+                false => self.lane.as_str().into(),
+            },
             self.owner.into(),
             self.timeout.into(),
             self.wait_key.as_deref().into(),
@@ -173,7 +177,7 @@ impl Row {
             version,
             stage: record.take::<String>()?.as_str().into(),
             status: record.take_parsed()?,
-            lane: record.take()?,
+            lane: lane_of(record.take()?),
             owner: record.take()?,
             timeout: record.take()?,
             wait_key: record.take()?,
@@ -197,6 +201,11 @@ impl Message {
     /// Whether header and body hold what arrived encrypted.
     pub fn is_decrypted(&self) -> bool {
         self.outer_header.is_some()
+    }
+
+    /// Whether it is one of a list's many copies, which let other mail go first.
+    pub fn is_bulk(&self) -> bool {
+        self.state.has(key::LIST_COPY)
     }
 
     /// The header that reports, automatic replies and the history may quote.

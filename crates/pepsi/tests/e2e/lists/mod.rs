@@ -3,6 +3,7 @@
 mod addresses;
 mod bounce_accuracy;
 mod bounces;
+mod distribute;
 mod manage;
 
 use crate::gates::Gated;

@@ -25,7 +25,7 @@ fn signing(program: &str, remote: &FakeMx) -> TestResult<TestServerBuilder> {
 }
 
 /// One key for all tests, as making it takes long.
-fn rsa_key() -> TestResult<&'static str> {
+pub fn rsa_key() -> TestResult<&'static str> {
     static KEY: OnceLock<Result<String, String>> = OnceLock::new();
     let key = KEY.get_or_init(|| openssl("genrsa -traditional 2048").map_err(|it| it.to_string()));
     key.as_deref().map_err(|error| anyhow::anyhow!("{error}"))
@@ -36,19 +36,19 @@ fn openssl(arguments: &str) -> TestResult<String> {
 }
 
 /// Runs `dkimpy.py` on messages, with a server's public keys.
-struct Dkimpy {
+pub struct Dkimpy {
     folder: tempfile::TempDir,
     records: String,
 }
 
 impl Dkimpy {
-    fn with_keys_of(server: &TestServer) -> TestResult<Self> {
+    pub fn with_keys_of(server: &TestServer) -> TestResult<Self> {
         let records = server.run(&["dkim", "records", "--json"])?;
         Ok(Self { folder: tempfile::tempdir()?, records })
     }
 
     /// `action` is followed by its arguments, if it has any.
-    fn run(&self, action: &str, message: impl AsRef<[u8]>) -> TestResult<String> {
+    pub fn run(&self, action: &str, message: impl AsRef<[u8]>) -> TestResult<String> {
         fs::write(self.folder.path().join("records"), &self.records)?;
         fs::write(self.folder.path().join("message"), message)?;
         let mut words = action.split(' ');
@@ -65,7 +65,7 @@ fn tag(value: &str, name: &str) -> Option<String> {
 }
 
 /// That tag of each field called `field`, from the top.
-fn tags(mail: &Mail, field: &str, name: &str) -> Vec<String> {
+pub fn tags(mail: &Mail, field: &str, name: &str) -> Vec<String> {
     mail.headers(field).iter().filter_map(|value| tag(value, name)).collect()
 }
 

@@ -1,0 +1,122 @@
+"""What one large post to a large list costs, and how long other mail takes meanwhile."""
+
+import re
+import smtplib
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from . import report
+from .loads import KIB, Load
+from .measure import Contender, Server, Setting, arrivals, round_folder, sink
+from .processes import BenchError, free_port, peak_resident_bytes, wait_until
+
+LIST = "dev@example.org"
+LOAD = Load("a post to a list", 10_000, size=1024 * KIB, signed=True, listed=True)
+FOOTER = "To leave, write to dev-unsubscribe@example.org. Tschüß!"
+
+PROBE_SIZE = 4 * KIB
+PAUSE_SECONDS = 0.1
+PATIENCE_SECONDS = 900
+STORED = "SELECT COALESCE(SUM(LENGTH(data)), 0) FROM body_chunk"
+
+HEADINGS = (
+    *("server", "members", "seconds", "stored MiB", "peak MB"),
+    *("other mail", "median ms", "slowest ms"),
+)
+
+
+@dataclass(frozen=True)
+class FanOut:
+    members: int
+    seconds: float
+    stored_bytes: int
+    resident_bytes: int
+    delays: list[float]
+
+
+def table(contenders: Mapping[str, Contender], members: int | None) -> str:
+    load = replace(LOAD, messages=members or LOAD.messages)
+    rows = []
+    for name, contender in contenders.items():
+        with round_folder() as folder:
+            rows.append((name, *_figures(_measure(folder, contender, load))))
+    return report.markdown(HEADINGS, rows)
+
+
+def _measure(folder: Path, contender: Contender, load: Load) -> FanOut:
+    setting = Setting(load, folder, free_port(), free_port())
+    members = [f"member{number}@sink.test" for number in range(load.messages)]
+    # With -v the sink logs each command, and so each recipient.
+    with sink(setting, "-v"), contender(setting) as server:
+        if not (server.command and server.sql):
+            raise BenchError("only Pepsi runs lists")
+        _make_list(server.command, folder / "members.txt", members)
+        delays: list[float] = []
+        stored, start = 0, time.monotonic()
+        _submit(setting, LIST, load.size)
+        while not delays or arrivals(setting) < len(members) + len(delays):
+            if time.monotonic() - start > PATIENCE_SECONDS:
+                raise BenchError(f"waited {PATIENCE_SECONDS} s for every copy")
+            stored = max(stored, int(server.sql(STORED)))
+            delays.append(_time_other_mail(setting, f"other{len(delays)}@sink.test"))
+            time.sleep(PAUSE_SECONDS)
+        seconds = time.monotonic() - start
+        _check_arrivals(setting, server, members, len(delays))
+        return FanOut(len(members), seconds, stored, peak_resident_bytes(server.pids[0]), delays)
+
+
+def _make_list(command: Callable[..., str], roster: Path, members: list[str]) -> None:
+    roster.write_text("\n".join(members))
+    command("list", "create", LIST)
+    command("list", "import", LIST, roster)
+    for name, value in {"posting": "open", "subject_prefix": "[dev]", "footer": FOOTER}.items():
+        command("list", "set", LIST, name, value)
+
+
+def _submit(setting: Setting, recipient: str, size: int) -> None:
+    sender = setting.load.sender
+    header = f"From: {sender}\r\nTo: {recipient}\r\nSubject: news\r\n\r\n"
+    with smtplib.SMTP("127.0.0.1", setting.port, local_hostname="source.test") as client:
+        client.sendmail(sender, recipient, header + f"{'x' * 62}\r\n" * (size // 64))
+
+
+def _time_other_mail(setting: Setting, recipient: str) -> float:
+    """Ends when Pepsi logs the sink's 250, as the sink's counter cannot tell messages apart."""
+    log = setting.folder / "pepsi.log"
+    delivered = re.compile(rb"delivered: .* to=" + re.escape(recipient.encode()))
+    offset, start = log.stat().st_size, time.monotonic()
+
+    def has_arrived() -> bool:
+        with log.open("rb") as file:
+            file.seek(offset)
+            return delivered.search(file.read()) is not None
+
+    _submit(setting, recipient, PROBE_SIZE)
+    wait_until("other mail", has_arrived, PATIENCE_SECONDS)
+    return time.monotonic() - start
+
+
+def _check_arrivals(setting: Setting, server: Server, members: list[str], others: int) -> None:
+    wait_until("an empty queue", server.queue_is_empty)
+    log = (setting.folder / "sink.log").read_text()
+    copies = Counter(re.findall(r"RCPT TO:<([^>]+)>", log))
+    if wrong := [member for member in members if copies[member] != 1]:
+        raise BenchError(f"{len(wrong)} members did not get exactly one copy, such as {wrong[0]}")
+    if (arrived := arrivals(setting)) != len(members) + others:
+        raise BenchError(f"{len(members) + others} messages were due, but {arrived} arrived")
+
+
+def _figures(fan_out: FanOut) -> tuple[str, ...]:
+    return (
+        f"{fan_out.members:,}",
+        f"{fan_out.seconds:.1f}",
+        f"{fan_out.stored_bytes / KIB**2:.2f}",
+        f"{fan_out.resident_bytes / 1e6:.1f}",
+        f"{len(fan_out.delays):,}",
+        f"{median(fan_out.delays) * 1e3:.0f}",
+        f"{max(fan_out.delays) * 1e3:.0f}",
+    )
