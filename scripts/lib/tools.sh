@@ -22,6 +22,7 @@ debian_packages=(
     nsd
     opendkim
     openssl
+    pebble # a certificate authority that speaks ACME
     postfix
     postgresql
     python3-authres

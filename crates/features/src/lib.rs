@@ -7,6 +7,7 @@
 pub mod account;
 pub mod alias;
 pub mod auto_reply;
+pub mod certificate;
 pub mod day;
 pub mod discovery;
 pub mod dmarc_result;

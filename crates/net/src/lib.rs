@@ -1,5 +1,6 @@
 //! Everything that talks to the network on behalf of a stage or a service.
 
+pub mod acme;
 pub mod arc;
 pub mod auth;
 pub mod dkim;

@@ -1,8 +1,10 @@
 //! MTA-STS (RFC 8461): a domain's announcement, its policy file, and the hosts that this allows.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use pepsi_config::{choice, value};
 use pepsi_mail::Domain;
 
 use crate::dns::{self, Resolver};
@@ -11,7 +13,7 @@ use crate::http::{self, Client, Request};
 /// §3.3.
 const MAX_POLICY_SIZE: usize = 64 << 10;
 /// §3.2: about a year.
-const MAX_AGE: u64 = 31_557_600;
+pub const MAX_AGE: u64 = 31_557_600;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Policy {
@@ -22,11 +24,8 @@ pub struct Policy {
     pub text: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Enforce,
-    Testing,
-    None,
+choice! {
+    pub enum Mode { Enforce = "enforce", Testing = "testing", None = "none" }
 }
 
 /// A host's name, or `*.` and a domain for the hosts one level below it (§4.1).
@@ -124,6 +123,14 @@ impl HostPattern {
             true => host.split_once('.').is_some_and(|(_, parent)| parent == &*self.domain),
             false => host == &*self.domain,
         }
+    }
+}
+
+value!(HostPattern, "host name or *.domain", |text| text.parse());
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.is_wildcard { "*." } else { "" }, self.domain)
     }
 }
 

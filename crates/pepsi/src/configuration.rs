@@ -7,7 +7,7 @@ use pepsi_config::{ConfigFile, OptionDoc, Problems};
 use pepsi_features::settings::Catalogue;
 use pepsi_pipeline::{DispatchOptions, Pipeline, Site};
 use pepsi_privilege::Policy;
-use pepsi_services::{ingress, keydisc, reports, web};
+use pepsi_services::{certificates, ingress, keydisc, mta_sts, reports, web};
 use pepsi_store::Store;
 
 use crate::privileges;
@@ -21,6 +21,7 @@ pub struct Configuration {
 }
 
 pub struct ServiceConfigs {
+    pub certificates: certificates::Config,
     pub ingress: ingress::Config,
     pub keydisc: keydisc::Config,
     pub reports: reports::Config,
@@ -33,6 +34,7 @@ impl Configuration {
         let mut problems = Problems::default();
         let sections = [
             Pipeline::SECTIONS,
+            &[certificates::SECTION, mta_sts::SECTION],
             ingress::SECTIONS,
             keydisc::SECTIONS,
             reports::SECTIONS,
@@ -42,23 +44,31 @@ impl Configuration {
         let pipeline = problems.absorb(Pipeline::read(&file, pepsi_stages::PROGRAMS));
         // The pipeline has reported any fault in `[pepsi]`.
         let site = file.section(Site::SECTION).read::<Site>().ok();
-        let web = site.as_ref().and_then(|site| problems.absorb(web::Config::read(&file, site)));
+        let mut certificates =
+            site.as_ref().and_then(|site| problems.absorb(certificates::Config::read(&file, site)));
+        let web = site.as_ref().zip(certificates.as_mut()).and_then(|(site, certificates)| {
+            problems.absorb(web::Config::read(&file, site, certificates))
+        });
         if let Some(Err(invalid)) =
             site.as_ref().map(|site| Catalogue::of(pepsi_stages::PROGRAMS).check(site))
         {
             problems.push(file.section(Site::SECTION).locate(invalid));
         }
-        let ingress = site.and_then(|site| problems.absorb(ingress::Config::read(&file, &site)));
+        let ingress = site.zip(certificates.as_mut()).and_then(|(site, certificates)| {
+            problems.absorb(ingress::Config::read(&file, &site, certificates))
+        });
         let keydisc = problems.absorb(keydisc::Config::from_file(&file));
         let reports = problems.absorb(reports::Config::read(&file));
         let whole = || {
-            let services = ServiceConfigs {
+            let mut services = ServiceConfigs {
+                certificates: certificates?,
                 ingress: ingress?,
                 keydisc: keydisc?,
                 reports: reports?,
                 web: web?,
             };
             let pipeline = pipeline?;
+            services.web.ask_for_certificates(&pipeline, &mut services.certificates);
             Some(Self { policy: privileges::policy(&file, &pipeline.site), pipeline, services })
         };
         match whole() {
@@ -71,6 +81,8 @@ impl Configuration {
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
         let mut docs = [
             Pipeline::docs(),
+            certificates::Config::docs(),
+            mta_sts::Policy::docs(),
             ingress::Config::docs(),
             keydisc::Config::sections(),
             reports::Config::sections(),

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use pepsi_config::value;
+use pepsi_mail::Domain;
 use pepsi_net::http::Url;
 
 /// Written without a final slash, so that a path can follow.
@@ -29,6 +30,11 @@ impl PublicUrl {
     /// Its path: empty, or like `/mail`.
     pub fn prefix(&self) -> &str {
         self.0.path().trim_end_matches('/')
+    }
+
+    /// Its host, unless that is an IP address.
+    pub fn domain(&self) -> Option<Domain> {
+        self.0.domain()?.parse().ok()
     }
 
     pub fn is_https(&self) -> bool {

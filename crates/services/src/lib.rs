@@ -1,9 +1,11 @@
 //! The services that `pepsi serve` runs beside the dispatcher.
 
 mod acceptor;
+pub mod certificates;
 pub mod digest;
 pub mod ingress;
 pub mod keydisc;
+pub mod mta_sts;
 pub mod reports;
 mod seats;
 mod socket;

@@ -45,6 +45,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0016_lists"),
     migration!("0017_list_bounce"),
     migration!("0018_list_digest"),
+    migration!("0019_certificates"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -52,6 +53,7 @@ const MIGRATIONS: &[Migration] = &[
 pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     // One to a line.
     ("auto_reply", "address"),
+    ("certificate", "directory, name"),
     ("challenge", "cookie"),
     ("dmarc_result", "day, domain, digest"),
     ("greylist", "slot"),

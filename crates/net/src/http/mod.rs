@@ -18,7 +18,7 @@ use pepsi_config::{Invalid, options};
 pub use public::is_public;
 pub use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::header::{CONTENT_TYPE, LOCATION};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::{Method, redirect};
 
 use crate::dns::Resolver;
@@ -68,6 +68,7 @@ pub struct Response {
     pub status: u16,
     /// In lower case and without parameters; empty if the server named none.
     pub media_type: String,
+    pub fields: HeaderMap,
     pub body: Vec<u8>,
 }
 
@@ -83,6 +84,10 @@ impl Request {
             timeout: Duration::from_secs(30),
             is_operators: false,
         }
+    }
+
+    pub fn head(url: impl Into<String>) -> Self {
+        Self { method: Method::HEAD, ..Self::get(url) }
     }
 
     pub fn post(url: impl Into<String>, content_type: &str, body: impl Into<Bytes>) -> Self {
@@ -134,7 +139,8 @@ impl Response {
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Self { status: response.status().as_u16(), media_type, body })
+        let fields = std::mem::take(response.headers_mut());
+        Ok(Self { status: response.status().as_u16(), media_type, fields, body })
     }
 }
 
@@ -155,6 +161,13 @@ impl Client {
             for_public_targets: OnceLock::new(),
             for_any_target: OnceLock::new(),
         })))
+    }
+
+    /// The same client, for servers whose certificates `tls` accepts.
+    pub fn trusting(&self, tls: Connector) -> Self {
+        let (for_public_targets, for_any_target) = Default::default();
+        let dns = self.0.dns.clone();
+        Self(Arc::new(Shared { dns, tls, for_public_targets, for_any_target, ..*self.0 }))
     }
 
     pub async fn send(&self, request: Request) -> Result<Response, Error> {

@@ -1,5 +1,6 @@
 //! TLS, by rustls.
 
+pub mod certificate;
 pub mod client;
 mod client_pin;
 pub mod dane;

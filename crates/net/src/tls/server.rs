@@ -1,87 +1,137 @@
-//! The server's side of TLS: a certificate from PEM files, and the handshake.
+//! The server's side of TLS: the handshake, with certificates that can change while it listens.
 
-use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::{fmt, io};
 
-use pepsi_config::Invalid;
+use futures_util::future::BoxFuture;
 use pepsi_mail::state::OriginTls;
 use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{Acceptor, ClientHello, NoClientAuth, ResolvesServerCert};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ServerConfig, ServerConnection};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::TlsAcceptor;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::certificate::Certificate;
 pub use super::client_pin::ClientPin;
 use super::client_pin::KeyHolder;
 
-/// A certificate with its key, ready to serve TLS 1.2 and 1.3.
+/// RFC 8737 §6.2.
+const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
+
+/// Serves TLS 1.2 and 1.3 with what is on a [`Shelf`].
 #[derive(Clone)]
-pub struct ServerTls(TlsAcceptor, Arc<[ClientPin]>);
+pub struct ServerTls {
+    config: Arc<ServerConfig>,
+    shelf: Arc<Shelf>,
+    pins: Arc<[ClientPin]>,
+}
+
+/// The certificates of one or more listeners. Each handshake takes what is there at that moment.
+#[derive(Default)]
+pub struct Shelf {
+    stock: RwLock<Stock>,
+    challenges: OnceLock<Box<Challenges>>,
+}
+
+#[derive(Default)]
+struct Stock {
+    by_name: HashMap<String, Certificate>,
+    default: Option<Certificate>,
+}
+
+/// Finds the key authorization of the ACME challenge that is open for a name.
+pub type Challenges = dyn Fn(String) -> BoxFuture<'static, Option<String>> + Send + Sync;
 
 impl ServerTls {
-    /// Reads the options `CERT_FILE` (the chain, leaf first) and `KEY_FILE`. They may be one file.
-    pub fn load(cert_file: &Path, key_file: &Path) -> Result<Self, Invalid> {
-        Self::load_with_pins(cert_file, key_file, &[])
-    }
-
     /// Clients are asked for a certificate only if there are `pins`.
-    pub fn load_with_pins(
-        cert_file: &Path,
-        key_file: &Path,
-        pins: &[ClientPin],
-    ) -> Result<Self, Invalid> {
-        let read = |path| pepsi_config::file::read(path).map_err(pem::Error::Io);
-        let chain = read(cert_file)
-            .and_then(|pem| CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>())
-            .and_then(|chain| (!chain.is_empty()).then_some(chain).ok_or(pem::Error::NoItemsFound))
-            .map_err(|error| unreadable("CERT_FILE", "certificate", cert_file, error))?;
-        let key = read(key_file)
-            .and_then(|pem| PrivateKeyDer::from_pem_slice(&pem))
-            .map_err(|error| unreadable("KEY_FILE", "unencrypted private key", key_file, error))?;
-        let provider = aws_lc_rs::default_provider();
-        let verifier = Arc::new(KeyHolder(provider.signature_verification_algorithms));
-        let config = ServerConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .map(|builder| match pins {
-                [] => builder.with_no_client_auth(),
-                _ => builder.with_client_cert_verifier(verifier),
-            })
-            .and_then(|builder| builder.with_single_cert(chain, key));
-        let config = config.map_err(|error| {
-            let (key, cert) = (key_file.display(), cert_file.display());
-            Invalid::new("KEY_FILE", format!("the key in {key} does not fit {cert}: {error}"))
-        })?;
-        Ok(Self(Arc::new(config).into(), pins.into()))
+    pub fn new(shelf: Arc<Shelf>, pins: &[ClientPin]) -> Result<Self, rustls::Error> {
+        let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
+        let config = match pins {
+            [] => config(shelf.clone(), Arc::new(NoClientAuth)),
+            _ => config(shelf.clone(), Arc::new(KeyHolder(algorithms))),
+        };
+        Ok(Self { config: config?.into(), shelf, pins: pins.into() })
     }
 
     /// Whether the client has shown one of the pinned certificates.
     pub fn is_pinned<S>(&self, stream: &TlsStream<S>) -> bool {
         let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        leaf.is_some_and(|leaf| self.1.iter().any(|pin| pin.matches(leaf)))
+        leaf.is_some_and(|leaf| self.pins.iter().any(|pin| pin.matches(leaf)))
     }
 
-    /// Performs the handshake, and tells what was agreed.
+    /// Performs the handshake, and tells what was agreed. An authority that comes to validate a
+    /// name gets its answer; that is an error here, since nothing may follow (RFC 8737 §4).
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         stream: S,
     ) -> io::Result<(TlsStream<S>, OriginTls)> {
-        let stream = self.0.accept(stream).await?;
+        let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+        let challenged = challenged_name(&start.client_hello());
+        if let Some(name) = challenged
+            && let Some(proof) = self.shelf.proof(name).await
+        {
+            start.into_stream(proof).await?.shutdown().await?;
+            return Err(io::Error::other("the client came only for an ACME challenge"));
+        }
+        let stream = start.into_stream(self.config.clone()).await?;
         let parameters = parameters(stream.get_ref().1);
         Ok((stream, parameters))
     }
 }
 
-fn unreadable(option: &str, wanted: &str, file: &Path, error: pem::Error) -> Invalid {
-    let file = file.display();
-    let reason = match error {
-        pem::Error::Io(error) => format!("cannot read {file}: {error}"),
-        pem::Error::NoItemsFound => format!("{file} holds no {wanted} in PEM form"),
-        error => format!("{file} is damaged: {error}"),
-    };
-    Invalid::new(option, reason)
+impl Shelf {
+    /// `default` is for clients that ask for no name, or for one that is not in `by_name`.
+    pub fn stock(&self, default: Certificate, by_name: HashMap<String, Certificate>) {
+        *self.stock.write().unwrap_or_else(PoisonError::into_inner) =
+            Stock { by_name, default: Some(default) };
+    }
+
+    /// From now on, its listeners answer TLS-ALPN-01 challenges.
+    pub fn answer(&self, challenges: Box<Challenges>) {
+        self.challenges.get_or_init(|| challenges);
+    }
+
+    async fn proof(&self, name: String) -> Option<Arc<ServerConfig>> {
+        let key_authorization = self.challenges.get()?(name.clone()).await?;
+        let proof = SingleCertAndKey::from(Certificate::proof(&name, &key_authorization).ok()?.0);
+        let mut config = config(Arc::new(proof), Arc::new(NoClientAuth)).ok()?;
+        config.alpn_protocols = vec![ACME_PROTOCOL.into()];
+        Some(config.into())
+    }
+}
+
+impl ResolvesServerCert for Shelf {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let stock = self.stock.read().unwrap_or_else(PoisonError::into_inner);
+        let named = hello.server_name().and_then(|name| stock.by_name.get(name));
+        named.or(stock.default.as_ref()).map(|certificate| certificate.0.clone())
+    }
+}
+
+impl fmt::Debug for Shelf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shelf").finish_non_exhaustive()
+    }
+}
+
+fn config(
+    certificates: Arc<dyn ResolvesServerCert>,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> Result<ServerConfig, rustls::Error> {
+    let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions()?;
+    Ok(builder.with_client_cert_verifier(clients).with_cert_resolver(certificates))
+}
+
+fn challenged_name(hello: &ClientHello<'_>) -> Option<String> {
+    hello
+        .server_name()
+        .filter(|_| hello.alpn().is_some_and(|it| it.eq([ACME_PROTOCOL])))
+        .map(str::to_owned)
 }
 
 fn parameters(connection: &ServerConnection) -> OriginTls {

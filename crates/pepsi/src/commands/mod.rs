@@ -1,5 +1,6 @@
 //! The subcommands, one module each.
 
+mod certificates;
 mod config;
 mod dkim;
 mod held;
@@ -51,6 +52,8 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<tlsrpt::Command>,
     },
+    /// Show the listeners' certificates, or renew one now
+    Certificates(certificates::Arguments),
     /// Check the configuration, or print its reference
     #[command(subcommand)]
     Config(config::Command),
@@ -118,6 +121,7 @@ impl Command {
             Self::Web => serve::run(path, &[Service::Web]).await,
             Self::Tlsrpt { command: None } => serve::run(path, &[Service::Reports]).await,
             Self::Tlsrpt { command: Some(command) } => command.run(path).await,
+            Self::Certificates(arguments) => arguments.run(path).await,
             Self::Config(command) => command.run(path),
             Self::Dkim(command) => command.run(path),
             Self::Held(command) => command.run(path).await,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
+use pepsi_features::certificate::{self, Vault};
 use pepsi_features::keys::{Keyring, wrapping};
 use pepsi_features::secret::{self, Generation};
 use pepsi_store::Store;
@@ -44,6 +45,9 @@ impl Command {
                 if name == wrapping::SECRET {
                     release_keys(&store, generation, discard_keys).await?;
                 }
+                if name == certificate::SECRET {
+                    release_certificates(&store).await?;
+                }
                 secret::retire(&store, &name, generation).await?;
                 say!("Retired {name}.{generation}. Reload each node, then delete that file.")?;
             }
@@ -63,6 +67,18 @@ async fn release_keys(store: &Store, generation: u32, discard: bool) -> Result<(
                 "cannot unwrap its private keys; if its file is lost, --discard-keys deletes them",
             );
         }
+    }
+    Ok(())
+}
+
+/// Unlike a user's key, these can be replaced, so a lost file is no obstacle.
+async fn release_certificates(store: &Store) -> Result<()> {
+    match Vault::open(store).await {
+        Ok(vault) => vault.rewrap().await?,
+        Err(secret::Error::Unusable { path, fault, .. }) => {
+            say!("{} {fault}, so the certificates will be ordered anew.", path.display())?;
+        }
+        Err(error) => return Err(error.into()),
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 
 use anyhow::{Result, ensure};
 use pepsi_pipeline::{Dispatcher, Intake, Isolation, SharedPipeline};
+use pepsi_services::certificates::{self, Certificates, Prepared};
 use pepsi_services::digest::Digests;
 use pepsi_services::ingress::Ingress;
 use pepsi_services::keydisc::KeyDiscovery;
@@ -51,6 +52,7 @@ pub struct Common {
 
 #[derive(Default)]
 pub struct Running {
+    certificates: Option<Certificates>,
     dispatcher: Option<Dispatcher>,
     digests: Option<Digests>,
     ingress: Option<Ingress>,
@@ -73,12 +75,18 @@ impl Running {
             intake = self.dispatcher.insert(dispatcher).intake();
             self.digests = Some(Digests::start(intake.clone()));
         }
+        let runs_web = wanted.contains(&Service::Web);
+        if runs_web || wanted.contains(&Service::Ingress) {
+            self.certificates = Some(Certificates::new(intake.clone(), runs_web));
+        }
+        let prepared = self.prepare_certificates(configs.certificates).await?;
         if wanted.contains(&Service::Ingress) {
             self.ingress = Some(Ingress::start(configs.ingress, intake.clone()).await?);
         }
         if wanted.contains(&Service::Web) {
             self.web = Some(Web::start(configs.web, intake.clone()).await?);
         }
+        self.apply_certificates(prepared);
         if wanted.contains(&Service::Keydisc) {
             self.keydisc = Some(KeyDiscovery::start(configs.keydisc, intake.clone()));
         }
@@ -90,6 +98,7 @@ impl Running {
 
     /// What can fail comes first, so that an error leaves the old configuration in force.
     pub async fn reload(&mut self, mut configs: ServiceConfigs) -> Result<()> {
+        let prepared = self.prepare_certificates(configs.certificates).await?;
         if let Some(web) = &self.web {
             web.bind_new(&mut configs.web)?;
         }
@@ -99,6 +108,7 @@ impl Running {
         if let Some(web) = &mut self.web {
             web.reload(configs.web).await;
         }
+        self.apply_certificates(prepared);
         if let Some(keydisc) = &self.keydisc {
             keydisc.reload(configs.keydisc);
         }
@@ -108,9 +118,20 @@ impl Running {
         Ok(())
     }
 
+    async fn prepare_certificates(&self, config: certificates::Config) -> Result<Option<Prepared>> {
+        let Some(certificates) = &self.certificates else { return Ok(None) };
+        Ok(Some(certificates.prepare(config).await?))
+    }
+
+    fn apply_certificates(&mut self, prepared: Option<Prepared>) {
+        if let Some((certificates, prepared)) = self.certificates.as_mut().zip(prepared) {
+            certificates.apply(prepared);
+        }
+    }
+
     /// The dispatcher last, so that what the others still queue can still be delivered.
     pub async fn stop(self) {
-        drop((self.keydisc, self.digests));
+        drop((self.certificates, self.keydisc, self.digests));
         if let Some(reporter) = self.reporter {
             reporter.stop().await;
         }

@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +22,7 @@ use super::socket::{Endpoint, FileMode};
 use super::submission::AuthOptions;
 use super::{milters, screen, sendmail};
 use crate::acceptor::{self, Ports, Rules};
+use crate::certificates::{self, CertificateOptions};
 
 pub(super) const SECTION: &str = "pepsi-ingress";
 const LISTENER_PREFIX: &str = "pepsi-ingress-listener-";
@@ -107,10 +107,7 @@ options! {
         pub listen: Endpoint,
         /// No TLS, TLS if the client asks for it, or TLS from the first byte.
         pub mode: Mode = "plain",
-        /// The certificate and its chain, in PEM form. The modes starttls and tls need it.
-        pub cert_file: Option<PathBuf>,
-        /// The certificate's key, in PEM form, unless it is in CERT_FILE.
-        pub key_file: Option<PathBuf>,
+        certificate: CertificateOptions,
         /// These clients may relay, and limits per client do not apply to them.
         pub mynetworks: Vec<IpNet>,
         /// Load balancers that begin each connection with a PROXY header, which names the client.
@@ -133,7 +130,11 @@ choice! {
 
 impl Config {
     /// Binds nothing, so it is safe beside a running server.
-    pub fn read(file: &ConfigFile, site: &Site) -> Result<Self, Problems> {
+    pub fn read(
+        file: &ConfigFile,
+        site: &Site,
+        certificates: &mut certificates::Config,
+    ) -> Result<Self, Problems> {
         let mut problems = Problems::default();
         let section = file.section(SECTION);
         let ingress = problems.absorb(section.read::<IngressOptions>());
@@ -150,14 +151,17 @@ impl Config {
         };
         let mut listeners: Vec<Arc<Listener>> = Vec::new();
         for (name, section) in file.sections(LISTENER_PREFIX) {
-            let Some((options, tls)) = problems.absorb(read_listener(section)) else { continue };
+            let Some((options, tls)) = problems.absorb(read_listener(section, certificates)) else {
+                continue;
+            };
             if let Some(invalid) = acceptor::clash(&listeners, &options.listen) {
                 problems.push(section.locate(invalid));
             }
             listeners.extend(listener(name, (options, tls)));
         }
         let logins = ingress.as_ref().map_or(&[][..], |ingress| &ingress.sendmail_logins);
-        let built_in = sendmail::listener_section(site, logins).and_then(|it| read_listener(&it));
+        let built_in = sendmail::listener_section(site, logins)
+            .and_then(|it| read_listener(&it, certificates));
         let sendmail = problems.absorb(built_in).and_then(|it| listener(sendmail::LISTENER, it));
         match senders.zip(sendmail) {
             Some((senders, sendmail)) => {
@@ -191,9 +195,14 @@ impl Rules for Listener {
     }
 }
 
-fn read_listener(section: &Section) -> Result<(ListenerOptions, Option<ServerTls>), Problems> {
+fn read_listener(
+    section: &Section,
+    certificates: &mut certificates::Config,
+) -> Result<(ListenerOptions, Option<ServerTls>), Problems> {
     let options: ListenerOptions = section.read()?;
-    let tls = options.check().and_then(|()| options.load_tls());
+    let (mode, pins) = (options.mode.as_str(), &options.auth.client_certs);
+    let tls =
+        options.check().and_then(|()| certificates.for_listener(mode, &options.certificate, pins));
     Ok((options, tls.map_err(|invalid| section.locate(invalid))?))
 }
 
@@ -249,18 +258,6 @@ impl ListenerOptions {
         match self.mynetworks.iter().find(|network| network.prefix_len() == 0) {
             Some(all) => Err(Invalid::new("MYNETWORKS", format!("{all} lets everyone relay"))),
             None => Ok(()),
-        }
-    }
-
-    fn load_tls(&self) -> Result<Option<ServerTls>, Invalid> {
-        match (self.mode, &self.cert_file) {
-            (Mode::Plain, None) => Ok(None),
-            (Mode::Plain, Some(_)) => Err(Invalid::new("CERT_FILE", "needs MODE starttls or tls")),
-            (mode, None) => Err(Invalid::new("MODE", format!("{mode} needs a CERT_FILE"))),
-            (_, Some(cert_file)) => {
-                let key_file = self.key_file.as_ref().unwrap_or(cert_file);
-                ServerTls::load_with_pins(cert_file, key_file, &self.auth.client_certs).map(Some)
-            }
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +9,13 @@ use ipnet::IpNet;
 use pepsi_config::{
     ConfigFile, Invalid, OptionDoc, Options, Problems, Section, Size, choice, options,
 };
+use pepsi_net::acme::Challenge;
 use pepsi_net::tls::server::ServerTls;
 use pepsi_pipeline::{PublicUrl, Site};
 
 use crate::acceptor::{self, BindError, Ports, Rules};
+use crate::certificates::{self, CertificateOptions};
+use crate::mta_sts::Policy;
 use crate::socket::{Endpoint, FileMode};
 
 const SECTION: &str = "pepsi-web";
@@ -36,6 +38,7 @@ pub(super) struct Listener {
     pub tls: Option<ServerTls>,
     pub limits: Limits,
     pub public_url: Option<PublicUrl>,
+    pub mta_sts: Option<Arc<Policy>>,
 }
 
 options! {
@@ -61,10 +64,7 @@ options! {
         pub listen: Endpoint,
         /// HTTP, or HTTPS.
         mode: Mode = "plain",
-        /// The certificate and its chain, in PEM form. The mode tls needs it.
-        cert_file: Option<PathBuf>,
-        /// The certificate's key, in PEM form, unless it is in CERT_FILE.
-        key_file: Option<PathBuf>,
+        certificate: CertificateOptions,
         /// Proxies whose `X-Forwarded-For` names the client. The peer of a UNIX socket always is one.
         proxy_from: Vec<IpNet>,
         /// The permissions of a UNIX socket.
@@ -78,17 +78,26 @@ choice! {
 
 impl Config {
     /// Binds nothing, so it is safe beside a running server.
-    pub fn read(file: &ConfigFile, site: &Site) -> Result<Self, Problems> {
+    pub fn read(
+        file: &ConfigFile,
+        site: &Site,
+        certificates: &mut certificates::Config,
+    ) -> Result<Self, Problems> {
         let mut problems = Problems::default();
         let limits = problems.absorb(read_limits(&file.section(SECTION)));
+        let policy = problems.absorb(Policy::read(file, site)).flatten().map(Arc::new);
         let mut listeners: Vec<Arc<Listener>> = Vec::new();
         for (name, section) in file.sections(LISTENER_PREFIX) {
-            let Some((options, tls)) = problems.absorb(read_listener(section)) else { continue };
+            let Some((options, tls)) = problems.absorb(read_listener(section, certificates)) else {
+                continue;
+            };
             if let Some(invalid) = acceptor::clash(&listeners, &options.listen) {
                 problems.push(section.locate(invalid));
             }
             let (name, public_url) = (name.to_owned(), site.public_url.clone());
-            let listener = |limits| Arc::new(Listener { name, options, tls, limits, public_url });
+            let mta_sts = policy.clone();
+            let listener =
+                |limits| Arc::new(Listener { name, options, tls, limits, public_url, mta_sts });
             listeners.extend(limits.map(listener));
         }
         problems.or(Self { listeners, ports: Ports::new() })
@@ -121,22 +130,25 @@ fn read_limits(section: &Section) -> Result<Limits, Problems> {
     }
 }
 
-fn read_listener(section: &Section) -> Result<(ListenerOptions, Option<ServerTls>), Problems> {
+fn read_listener(
+    section: &Section,
+    certificates: &mut certificates::Config,
+) -> Result<(ListenerOptions, Option<ServerTls>), Problems> {
     let options: ListenerOptions = section.read()?;
-    let tls = acceptor::check_proxies(&options.proxy_from, &options.listen).and_then(|()| {
-        match (options.mode, &options.cert_file) {
-            (Mode::Plain, None) => Ok(None),
-            (Mode::Plain, Some(_)) => Err(Invalid::new("CERT_FILE", "needs MODE tls")),
-            (Mode::Tls, None) => Err(Invalid::new("MODE", "tls needs a CERT_FILE")),
-            (Mode::Tls, Some(file)) => {
-                ServerTls::load(file, options.key_file.as_ref().unwrap_or(file)).map(Some)
-            }
-        }
-    });
+    let tls = acceptor::check_proxies(&options.proxy_from, &options.listen)
+        .and_then(|()| certificates.for_listener(options.mode.as_str(), &options.certificate, &[]));
     Ok((options, tls.map_err(|invalid| section.locate(invalid))?))
 }
 
 impl Listener {
+    /// The ACME challenge that it can answer.
+    pub fn challenge(&self) -> Option<Challenge> {
+        match self.options.mode {
+            Mode::Plain => Some(Challenge::Http),
+            Mode::Tls => (!self.options.certificate.names_a_file()).then_some(Challenge::TlsAlpn),
+        }
+    }
+
     /// The peer of a UNIX socket has no address.
     pub fn is_proxy(&self, peer: Option<IpAddr>) -> bool {
         peer.is_none_or(|peer| self.options.proxy_from.iter().any(|net| net.contains(&peer)))

@@ -112,6 +112,7 @@ impl Connection {
         if let Some(uri) = without_prefix(&head.uri, self.prefix()) {
             head.uri = uri;
         }
+        head.extensions.insert(self.listener.mta_sts.clone());
 
         // In a task of its own, so that a client that hangs up cannot stop a handler halfway.
         let handler = self.shared.tasks.clone().spawn(async move {

@@ -11,6 +11,7 @@ mod page;
 mod secretary;
 mod secure_link;
 mod taler;
+mod well_known;
 mod wkd;
 
 use std::net::IpAddr;
@@ -39,6 +40,7 @@ fn routes() -> Router<Intake> {
         .route("/style.css", get(page::style))
         .merge(taler::routes())
         .merge(held::routes())
+        .merge(well_known::routes())
         .merge(wkd::routes())
         .merge(secretary::routes())
         .merge(secure_link::routes())

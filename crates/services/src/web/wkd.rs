@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use axum::Router;
 use axum::extract::{Path, Query, State};
 use axum::http::HeaderMap;
-use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_TYPE, HOST};
+use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use pepsi_features::keys::{self, Keyring, Protocol};
@@ -64,7 +64,7 @@ async fn key(
 
 /// From the path in the advanced method, and from the host in the direct one.
 fn domain(intake: &Intake, path: &Names, fields: &HeaderMap) -> Result<Domain, Refusal> {
-    let host = fields.get(HOST).and_then(|host| host.to_str().ok()?.split(':').next());
+    let host = super::well_known::host(fields);
     let domain = path.get("domain").map(String::as_str).or(host).and_then(|text| text.parse().ok());
     domain.filter(|domain| intake.pipeline().site.is_local(domain)).ok_or(Refusal::NOT_FOUND)
 }

@@ -88,7 +88,7 @@ fn mistakes_in_a_listener_are_named() -> TestResult {
     let other_key = TestCa::trusted().issue(&["other.test"])?.key_pem;
     for (mistake, complaint) in [
         ("!CERT_FILE", "MODE: starttls needs a CERT_FILE"),
-        ("MODE = plain", "CERT_FILE: needs MODE starttls or tls"),
+        ("MODE = plain", "CERT_FILE: needs a MODE other than plain"),
         ("CERT_FILE = absent.pem", "CERT_FILE: cannot read"),
         ("CERT_FILE = key.pem", "holds no certificate"),
         ("KEY_FILE = other.pem", "does not fit"),
