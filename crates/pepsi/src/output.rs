@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use jiff::Timestamp;
+pub use pepsi_store::age;
 use serde::Serialize;
 
 /// `println!` that returns its error.
@@ -35,16 +36,6 @@ pub fn table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> io:
 /// In UTC, like the log.
 pub fn time(time: Timestamp) -> String {
     format!("{time:.0}")
-}
-
-/// A length of time in its largest unit, such as `5m`.
-pub fn age(since: Timestamp, now: Timestamp) -> String {
-    match (now.as_second() - since.as_second()).max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
 }
 
 /// The first few of a list, and how many more there are.

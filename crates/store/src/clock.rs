@@ -37,3 +37,13 @@ pub fn later(time: Timestamp, by: Duration) -> Timestamp {
 pub fn earlier(time: Timestamp, by: Duration) -> Timestamp {
     time.checked_sub(by).unwrap_or(Timestamp::MIN)
 }
+
+/// A length of time in its largest unit, such as `5m`.
+pub fn age(since: Timestamp, now: Timestamp) -> String {
+    match (now.as_second() - since.as_second()).max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}

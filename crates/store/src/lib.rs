@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use body::{Body, BodyReader, BodyWriter, CHUNK as BODY_CHUNK};
-pub use clock::{Clock, earlier, later};
+pub use clock::{Clock, age, earlier, later};
 pub use commit::Transaction;
 pub use engine::DatabaseUrl;
 use engine::Engine;

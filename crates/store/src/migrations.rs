@@ -46,15 +46,18 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0017_list_bounce"),
     migration!("0018_list_digest"),
     migration!("0019_certificates"),
+    migration!("0020_console"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
 /// its primary key.
 pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     // One to a line.
+    ("api_token", "name"),
     ("auto_reply", "address"),
     ("certificate", "directory, name"),
     ("challenge", "cookie"),
+    ("console_session", "digest"),
     ("dmarc_result", "day, domain, digest"),
     ("greylist", "slot"),
     ("list_digest_post", "body_id"),

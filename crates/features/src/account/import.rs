@@ -61,6 +61,7 @@ impl Import {
         let mut extras = fields.iter().skip(2).flat_map(|field| field.split_whitespace());
         let is_barred = extras.any(|extra| extra.split('=').next() == Some("nologin"));
         self.accounts.push(Account {
+            is_admin: false,
             address: login.address_at(domain).ok_or(format!("{login} is not a mail address"))?,
             login: login.clone(),
             is_enabled: unlocked == password && !has_expired && !is_barred,

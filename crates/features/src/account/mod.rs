@@ -3,26 +3,32 @@
 //! Logins ignore letter case. Whoever lets strangers try passwords calls [`verify`] inside
 //! [`Throttle::attempt`].
 
+mod bearer;
 pub mod import;
 mod map;
 mod password;
 pub mod quota;
 pub mod senders;
+pub mod session;
 mod throttle;
+pub mod token;
 
 use std::fmt;
 
+pub use bearer::Bearer;
 use jiff::Timestamp;
 pub use password::PasswordHash;
 use pepsi_mail::Address;
-use pepsi_store::{Record, Result, Statement, Store, sql};
+use pepsi_store::{Record, Result, Statement, Store, Transaction, sql};
 pub use throttle::{Attempt, Throttle, ThrottleOptions};
 
 /// RFC 4616 §2.
 const MAX_LOGIN_LENGTH: usize = 255;
 
-const SELECT: &str = "SELECT login, address, is_enabled, password_hash, created_at FROM account";
+const SELECT: &str =
+    "SELECT login, address, is_enabled, password_hash, created_at, is_admin FROM account";
 
+#[derive(Clone)]
 pub struct Account {
     pub login: Login,
     pub address: Address,
@@ -30,6 +36,8 @@ pub struct Account {
     pub is_enabled: bool,
     pub password: PasswordHash,
     pub created_at: Timestamp,
+    /// An operator, who sees and may change everything in the console.
+    pub is_admin: bool,
 }
 
 /// A login in lower case, free of anything that separates words in a map or password file.
@@ -64,10 +72,12 @@ impl fmt::Display for Login {
 impl Account {
     /// Guarded: neither the login nor the address may belong to an account already.
     pub fn insert(&self) -> Statement {
-        let insert = "INSERT INTO account VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
-        let Self { login, address, is_enabled, password, created_at } = self;
+        let insert = "INSERT INTO account VALUES ($1, $2, $3, $4, $5, $6, $7, 0)
+                      ON CONFLICT DO NOTHING";
+        let Self { login, address, is_enabled, password, created_at, is_admin } = self;
         let (mailbox, address, hash) = (address.canonical(), address.as_str(), password.as_str());
-        sql!(insert, login.as_str(), mailbox, address, *is_enabled, hash, *created_at).guarded()
+        sql!(insert, login.as_str(), mailbox, address, *is_enabled, hash, *created_at, *is_admin)
+            .guarded()
     }
 
     fn read(mut record: Record) -> Result<Self> {
@@ -77,6 +87,7 @@ impl Account {
             is_enabled: record.take()?,
             password: PasswordHash(record.take()?),
             created_at: record.take()?,
+            is_admin: record.take()?,
         })
     }
 }
@@ -118,19 +129,29 @@ pub async fn verify(store: &Store, login: &Login, password: &[u8]) -> Result<boo
     Ok(is_right)
 }
 
-/// Guarded: the account must exist.
+/// Ends its sessions. Guarded: the account must exist.
 pub fn set_password(login: &Login, hash: &PasswordHash) -> Statement {
-    let update = "UPDATE account SET password_hash = $2 WHERE login = $1";
+    let update =
+        "UPDATE account SET password_hash = $2, generation = generation + 1 WHERE login = $1";
     sql!(update, login.as_str(), hash.as_str()).guarded()
 }
 
-/// Guarded: the account must exist.
+/// Disabling ends its sessions. Guarded: the account must exist.
 pub fn set_enabled(login: &Login, is_enabled: bool) -> Statement {
-    sql!("UPDATE account SET is_enabled = $2 WHERE login = $1", login.as_str(), is_enabled)
-        .guarded()
+    let update =
+        "UPDATE account SET is_enabled = $2, generation = generation + $3 WHERE login = $1";
+    sql!(update, login.as_str(), is_enabled, !is_enabled).guarded()
 }
 
 /// Guarded: the account must exist.
-pub fn remove(login: &Login) -> Statement {
-    sql!("DELETE FROM account WHERE login = $1", login.as_str()).guarded()
+pub fn set_admin(login: &Login, is_admin: bool) -> Statement {
+    sql!("UPDATE account SET is_admin = $2 WHERE login = $1", login.as_str(), is_admin).guarded()
+}
+
+/// With its sessions and tokens. Guarded: the account must exist.
+pub fn remove(login: &Login) -> Transaction {
+    let delete = |table| sql!(format!("DELETE FROM {table} WHERE login = $1"), login.as_str());
+    [delete("account").guarded(), delete("console_session"), delete("api_token")]
+        .into_iter()
+        .collect()
 }

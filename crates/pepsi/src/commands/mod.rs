@@ -16,6 +16,7 @@ mod serve;
 mod services;
 mod settings;
 mod tlsrpt;
+mod token;
 mod trace;
 mod user;
 mod whitelist;
@@ -45,7 +46,7 @@ pub enum Command {
     Dispatch,
     /// Only look for correspondents' keys
     Keydisc,
-    /// Only serve the public web pages
+    /// Only serve the public web pages and the console
     Web,
     /// Only send the daily reports, or show them
     Tlsrpt {
@@ -90,9 +91,12 @@ pub enum Command {
     /// See and change the settings of addresses and domains
     #[command(subcommand)]
     Settings(settings::Command),
+    /// Manage the tokens with which programs use the API
+    #[command(subcommand)]
+    Token(token::Command),
     /// Show what happened to a message
     Trace(trace::Arguments),
-    /// Manage the accounts that may submit mail
+    /// Manage the accounts that may submit mail and use the console
     #[command(subcommand)]
     User(user::Command),
     /// Manage the senders whose mail passes the gates
@@ -134,6 +138,7 @@ impl Command {
             Self::Mailq => Ok(sendmail::run(path, vec!["-bp".into()]).await?),
             Self::Newaliases => Ok(sendmail::run(path, vec!["-bi".into()]).await?),
             Self::Settings(command) => command.run(path).await,
+            Self::Token(command) => command.run(path).await,
             Self::Trace(arguments) => arguments.run(path).await,
             Self::User(command) => command.run(path).await,
             Self::Whitelist(command) => command.run(path).await,

@@ -36,7 +36,10 @@ impl ServiceConfigs {
         }
         if wanted.contains(&Service::Web) {
             let has_work = self.web.has_listeners() || wanted.len() > 1;
-            ensure!(has_work, "there is no [pepsi-web-listener-NAME] section");
+            ensure!(
+                has_work,
+                "there is no [pepsi-web-listener-NAME] section, and no [pepsi-console-listener-NAME]"
+            );
             self.web.bind_ports()?;
         }
         Ok(())

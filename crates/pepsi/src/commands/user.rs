@@ -1,4 +1,6 @@
-//! `pepsi user`: the accounts that may submit mail. A password is never an argument.
+//! `pepsi user`: the accounts that may submit mail and use the console.
+//!
+//! A password is never an argument.
 
 use std::collections::HashSet;
 use std::io::{self, IsTerminal};
@@ -10,7 +12,7 @@ use pepsi_config::{ConfigFile, Value};
 use pepsi_features::account::{self, Account, Login, PasswordHash, import};
 use pepsi_mail::{Address, Domain};
 use pepsi_pipeline::Site;
-use pepsi_store::{Error, Statement, Store, Transaction};
+use pepsi_store::{Error, Store, Transaction};
 use serde_json::json;
 
 use crate::{configuration, output, say};
@@ -27,6 +29,9 @@ pub enum Command {
         /// Its address [default: LOGIN, at the first of DOMAINS unless it has a domain]
         #[arg(long, value_parser = Address::from_text)]
         address: Option<Address>,
+        /// Make it an operator, who sees and may change everything in the console
+        #[arg(long)]
+        admin: bool,
     },
     /// Set a new password, from a prompt or standard input
     Passwd(Named),
@@ -36,6 +41,10 @@ pub enum Command {
     Disable(Named),
     /// Allow an account's logins again
     Enable(Named),
+    /// Make an account an operator of the console
+    Promote(Named),
+    /// Make an operator an ordinary user
+    Demote(Named),
     /// List the accounts
     List {
         /// Print an object on each line
@@ -61,21 +70,28 @@ impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
         let site: Site = ConfigFile::read(path)?.section(Site::SECTION).read()?;
         let store = &configuration::open_store(path).await?;
+        let one = |statement| Transaction::from_iter([statement]);
         match self {
-            Self::Add { login, address } => add(store, &site, login, address).await,
+            Self::Add { login, address, admin } => add(store, &site, login, address, admin).await,
             Self::Passwd(Named { login }) => {
                 account::find(store, &login).await?.with_context(|| no_account(&login))?;
                 let update = account::set_password(&login, &ask_password().await?);
-                change(store, &login, update, "Changed the password of").await
+                change(store, &login, one(update), "Changed the password of").await
             }
             Self::Remove(Named { login }) => {
                 change(store, &login, account::remove(&login), "Removed").await
             }
             Self::Disable(Named { login }) => {
-                change(store, &login, account::set_enabled(&login, false), "Disabled").await
+                change(store, &login, one(account::set_enabled(&login, false)), "Disabled").await
             }
             Self::Enable(Named { login }) => {
-                change(store, &login, account::set_enabled(&login, true), "Enabled").await
+                change(store, &login, one(account::set_enabled(&login, true)), "Enabled").await
+            }
+            Self::Promote(Named { login }) => {
+                change(store, &login, one(account::set_admin(&login, true)), "Promoted").await
+            }
+            Self::Demote(Named { login }) => {
+                change(store, &login, one(account::set_admin(&login, false)), "Demoted").await
             }
             Self::List { json } => list(store, json).await,
             Self::Import { file, domain } => {
@@ -85,12 +101,18 @@ impl Command {
     }
 }
 
-async fn add(store: &Store, site: &Site, login: Login, address: Option<Address>) -> Result<()> {
+async fn add(
+    store: &Store,
+    site: &Site,
+    login: Login,
+    address: Option<Address>,
+    is_admin: bool,
+) -> Result<()> {
     let address = address.or_else(|| login.address_at(site.main_domain()));
     let address = address.with_context(|| format!("{login} is no address; give --address"))?;
     ensure!(account::find(store, &login).await?.is_none(), "the account {login} exists already");
     let (password, created_at) = (ask_password().await?, store.now());
-    let account = Account { login, address, is_enabled: true, password, created_at };
+    let account = Account { login, address, is_enabled: true, password, created_at, is_admin };
     let Account { login, address, .. } = &account;
     match store.execute(account.insert()).await {
         Err(Error::Guard) => bail!("{address} belongs to another account"),
@@ -103,8 +125,8 @@ async fn add(store: &Store, site: &Site, login: Login, address: Option<Address>)
     Ok(())
 }
 
-async fn change(store: &Store, login: &Login, statement: Statement, done: &str) -> Result<()> {
-    match store.execute(statement).await {
+async fn change(store: &Store, login: &Login, writes: Transaction, done: &str) -> Result<()> {
+    match store.commit(writes).await {
         Err(Error::Guard) => bail!(no_account(login)),
         result => result?,
     };
@@ -118,20 +140,27 @@ fn no_account(login: &Login) -> String {
 async fn list(store: &Store, as_json: bool) -> Result<()> {
     let accounts = account::list(store).await?;
     if as_json {
-        for Account { login, address, is_enabled, password, created_at } in accounts {
+        for Account { login, address, is_enabled, password, created_at, is_admin } in accounts {
             output::json(&json!({
                 "login": login.as_str(), "address": address, "enabled": is_enabled,
-                "hash_scheme": password.scheme(), "created_at": created_at,
+                "hash_scheme": password.scheme(), "created_at": created_at, "admin": is_admin,
             }))?;
         }
         return Ok(());
     }
-    let row = |Account { login, address, is_enabled, created_at, .. }| {
+    let row = |Account { login, address, is_enabled, created_at, is_admin, .. }| {
         let status = if is_enabled { "enabled" } else { "disabled" };
-        [login.to_string(), address.to_string(), status.into(), output::time(created_at)]
+        let role = if is_admin { "operator" } else { "user" };
+        [
+            login.to_string(),
+            address.to_string(),
+            status.into(),
+            role.into(),
+            output::time(created_at),
+        ]
     };
     let rows = accounts.into_iter().map(row).collect();
-    Ok(output::table(["LOGIN", "ADDRESS", "STATUS", "CREATED"], rows)?)
+    Ok(output::table(["LOGIN", "ADDRESS", "STATUS", "ROLE", "CREATED"], rows)?)
 }
 
 /// Leaves existing accounts alone, so that it can be run again.

@@ -7,6 +7,7 @@ pub mod support;
 
 mod authentication;
 mod config;
+mod console;
 mod decrypt;
 mod dispatcher;
 mod durability;

@@ -1,4 +1,4 @@
-//! The sections `[pepsi-web]` and `[pepsi-web-listener-NAME]`.
+//! The sections `[pepsi-web]` and `[pepsi-console]`, and those of their listeners.
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
@@ -15,15 +15,20 @@ use pepsi_pipeline::{PublicUrl, Site};
 
 use crate::acceptor::{self, BindError, Ports, Rules};
 use crate::certificates::{self, CertificateOptions};
+use crate::console::ConsoleOptions;
 use crate::mta_sts::Policy;
 use crate::socket::{Endpoint, FileMode};
 
 const SECTION: &str = "pepsi-web";
 const LISTENER_PREFIX: &str = "pepsi-web-listener-";
 const LISTENER_SECTION: &str = "pepsi-web-listener-NAME";
+const CONSOLE_SECTION: &str = "pepsi-console";
+const CONSOLE_PREFIX: &str = "pepsi-console-listener-";
+const CONSOLE_LISTENER_SECTION: &str = "pepsi-console-listener-NAME";
 
 /// The sections that [`Config::read`] reads, for [`ConfigFile::check_sections`].
-pub const SECTIONS: &[&str] = &[SECTION, LISTENER_SECTION];
+pub const SECTIONS: &[&str] =
+    &[SECTION, LISTENER_SECTION, CONSOLE_SECTION, CONSOLE_LISTENER_SECTION];
 
 /// All that the web listeners need, checked, with their certificates loaded.
 pub struct Config {
@@ -39,12 +44,14 @@ pub(super) struct Listener {
     pub limits: Limits,
     pub public_url: Option<PublicUrl>,
     pub mta_sts: Option<Arc<Policy>>,
+    /// Set if it serves the console rather than the public pages.
+    pub console: Option<ConsoleOptions>,
 }
 
 options! {
     #[derive(Clone, Copy)]
     pub(super) struct Limits {
-        /// Open connections, over all web listeners.
+        /// Open connections, over all web listeners; those of the console have as many again.
         pub max_connections: NonZeroUsize = "1000",
         /// Open connections from one IPv4 address or IPv6 /64; behind a proxy, requests under way.
         pub max_connections_per_client: NonZeroUsize = "30",
@@ -87,24 +94,34 @@ impl Config {
         let limits = problems.absorb(read_limits(&file.section(SECTION)));
         let policy = problems.absorb(Policy::read(file, site)).flatten().map(Arc::new);
         let mut listeners: Vec<Arc<Listener>> = Vec::new();
-        for (name, section) in file.sections(LISTENER_PREFIX) {
+        let console = problems.absorb(file.section(CONSOLE_SECTION).read::<ConsoleOptions>());
+        let public = file.sections(LISTENER_PREFIX).map(|listener| (listener, None));
+        let private = file.sections(CONSOLE_PREFIX).map(|listener| (listener, console));
+        for ((name, section), console) in public.chain(private) {
             let Some((options, tls)) = problems.absorb(read_listener(section, certificates)) else {
                 continue;
             };
             if let Some(invalid) = acceptor::clash(&listeners, &options.listen) {
                 problems.push(section.locate(invalid));
             }
-            let (name, public_url) = (name.to_owned(), site.public_url.clone());
+            let (name, public_url) =
+                (name.to_owned(), site.public_url.clone().filter(|_| console.is_none()));
             let mta_sts = policy.clone();
-            let listener =
-                |limits| Arc::new(Listener { name, options, tls, limits, public_url, mta_sts });
+            let listener = |limits| {
+                Arc::new(Listener { name, options, tls, limits, public_url, mta_sts, console })
+            };
             listeners.extend(limits.map(listener));
         }
         problems.or(Self { listeners, ports: Ports::new() })
     }
 
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
-        vec![(SECTION, Limits::docs()), (LISTENER_SECTION, ListenerOptions::docs())]
+        vec![
+            (SECTION, Limits::docs()),
+            (LISTENER_SECTION, ListenerOptions::docs()),
+            (CONSOLE_SECTION, ConsoleOptions::docs()),
+            (CONSOLE_LISTENER_SECTION, ListenerOptions::docs()),
+        ]
     }
 
     pub fn has_listeners(&self) -> bool {

@@ -48,6 +48,14 @@ const TOO_LARGE: Refusal =
 const TOO_SLOW: Refusal =
     Refusal::new(StatusCode::REQUEST_TIMEOUT, "The request took too long to arrive.");
 
+/// An extension of every request.
+#[derive(Clone, Copy)]
+pub struct Client {
+    pub address: Option<IpAddr>,
+    /// Whether its own connection, to us or to our proxy, is under TLS.
+    pub is_https: bool,
+}
+
 struct Connection {
     peer: Option<IpAddr>,
     listener: Arc<Listener>,
@@ -65,7 +73,7 @@ pub async fn serve(
     let (limits, stop) = (listener.limits, shared.stop.clone());
     let client = peer.filter(|_| !listener.is_proxy(peer));
     let (most, most_each) = (limits.max_connections.get(), limits.max_connections_per_client.get());
-    let Ok(_seat) = shared.seats.take(client, most, most_each) else { return };
+    let Ok(_seat) = shared.behind(&listener).seats.take(client, most, most_each) else { return };
     if let Some(tls) = &listener.tls {
         let handshake = timeout(limits.request_timeout, tls.accept(stream));
         let Some(Ok(Ok((secure, _)))) = stop.run_until_cancelled(handshake).await else { return };
@@ -102,7 +110,9 @@ impl Connection {
         let limits = self.listener.limits;
         let (mut head, body) = request.into_parts();
         let most = limits.max_connections_per_client.get();
-        let take_seat = |client| self.shared.forwarded.take(Some(client), usize::MAX, most);
+        let take_seat = |client| {
+            self.shared.behind(&self.listener).forwarded.take(Some(client), usize::MAX, most)
+        };
         let client = forwarded_client(&head.headers, self.peer, |hop| self.listener.is_proxy(hop));
         let seat = client.map(take_seat).transpose().map_err(|_| BUSY)?;
 
@@ -113,11 +123,19 @@ impl Connection {
             head.uri = uri;
         }
         head.extensions.insert(self.listener.mta_sts.clone());
+        let is_forwarded_https = self.listener.is_proxy(self.peer)
+            && head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+        let is_https = self.listener.tls.is_some() || is_forwarded_https;
+        head.extensions.insert(Client { address: client.or(self.peer), is_https });
+        if let Some(options) = self.listener.console {
+            head.extensions.insert(options);
+        }
 
         // In a task of its own, so that a client that hangs up cannot stop a handler halfway.
         let handler = self.shared.tasks.clone().spawn(async move {
             let _seat = seat;
-            let router = TowerToHyperService::new(self.shared.router.clone());
+            let router =
+                TowerToHyperService::new(self.shared.behind(&self.listener).router.clone());
             router.call(Request::from_parts(head, Body::from(body))).await
         });
         let Ok(response) = timeout(limits.request_timeout, handler).await??;

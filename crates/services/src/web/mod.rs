@@ -1,4 +1,5 @@
-//! The public web listener: HTTP/1.1, in the clear or under TLS, by itself or behind a proxy.
+//! The web listeners, public or of the [`crate::console`]:
+//! HTTP/1.1, in the clear or under TLS, by itself or behind a proxy.
 //!
 //! `connection` bounds every request and gives every answer its security fields; `page` renders
 //! HTML. Each subject has a module of routes, which [`routes`] lists. Their paths leave out the
@@ -23,6 +24,8 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use config::Listener;
 pub use config::{Config, SECTIONS};
+pub(crate) use connection::Client;
+pub(crate) use page::templates;
 use pepsi_pipeline::Intake;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -58,20 +61,35 @@ pub struct Web {
 
 /// What outlives a reload.
 struct Shared {
+    public: Service,
+    /// Apart, so that a flood of the public pages cannot lock the operators out.
+    console: Service,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+struct Service {
     router: Router,
     seats: Seats,
     /// Requests under way, by the client that a proxy has named.
     forwarded: Seats,
-    tasks: TaskTracker,
-    stop: CancellationToken,
+}
+
+impl Shared {
+    fn behind(&self, listener: &Listener) -> &Service {
+        if listener.console.is_some() { &self.console } else { &self.public }
+    }
 }
 
 impl Web {
     /// Binds every listener, then serves.
     pub async fn start(mut config: Config, intake: Intake) -> Result<Self, BindError> {
-        let (seats, forwarded, tasks, stop) = Default::default();
-        let router = routes().with_state(intake);
-        let shared = Arc::new(Shared { router, seats, forwarded, tasks, stop });
+        let [public, console] = [routes(), crate::console::routes()].map(|routes| {
+            let (seats, forwarded) = Default::default();
+            Service { router: routes.with_state(intake.clone()), seats, forwarded }
+        });
+        let (tasks, stop) = Default::default();
+        let shared = Arc::new(Shared { public, console, tasks, stop });
         let admitting = shared.clone();
         let admit = move |stream, peer: Option<IpAddr>, listener| {
             admitting.tasks.spawn(connection::serve(stream, peer, listener, admitting.clone()));

@@ -13,11 +13,13 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment};
 use serde_json::{Value, json};
 
+/// The names and the texts of files in the folder `templates` beside the caller.
 macro_rules! templates {
     ($($name:literal),+ $(,)?) => {
         [$(($name, include_str!(concat!("templates/", $name, ".html")))),+]
     };
 }
+pub(crate) use templates;
 
 static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -94,5 +96,5 @@ pub fn render(response: &mut Response, prefix: &str) {
 
 pub async fn style() -> impl IntoResponse {
     let fields = [(CONTENT_TYPE, "text/css; charset=utf-8"), (CACHE_CONTROL, "max-age=3600")];
-    (fields, include_str!("templates/style.css"))
+    (fields, concat!(include_str!("templates/colours.css"), include_str!("templates/style.css")))
 }

@@ -18,6 +18,7 @@
 mod browser;
 mod client;
 mod config;
+mod console;
 mod database;
 mod dns;
 mod dovecot;
@@ -40,6 +41,7 @@ mod wire;
 
 pub use browser::Browser;
 pub use client::{Client, Reply, STRANGER};
+pub use console::{Api, CONSOLE, CONSOLE_PASSWORD, Session};
 pub use database::Engine;
 pub(crate) use database::on_both_engines;
 pub use dns::{Dns, DnsBuilder, empty_dns};

@@ -148,6 +148,11 @@ impl TestServer {
         Ok(listen.unwrap_or_default().parse()?)
     }
 
+    /// Where `[pepsi-console-listener-main]` listens.
+    pub fn console_address(&self) -> TestResult<SocketAddr> {
+        Ok(self.config.get("pepsi-console-listener-main", "LISTEN").unwrap_or_default().parse()?)
+    }
+
     /// The absolute path of `name` in the server's folder.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)

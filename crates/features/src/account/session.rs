@@ -1,0 +1,59 @@
+//! Sessions in the console. They are rows, so every node knows them and can end them.
+//!
+//! A session holds for one generation of its account; a new password or disabling begins the next.
+
+use std::time::Duration;
+
+use pepsi_store::{Result, Store, Transaction, later, sql};
+
+use super::{Account, Bearer, Login, SELECT, verify};
+
+/// A further session of an account ends its oldest.
+const MAX_SESSIONS: usize = 20;
+
+/// The right password was given.
+pub struct Proof {
+    login: Login,
+    generation: i64,
+}
+
+impl Proof {
+    /// Call it inside [`super::Throttle::attempt`].
+    pub async fn check(store: &Store, login: &Login, password: &[u8]) -> Result<Option<Self>> {
+        // Read first, so that a password which is replaced meanwhile opens no valid session.
+        let select = sql!("SELECT generation FROM account WHERE login = $1", login.as_str());
+        let generation = store.query_column(select).await?.pop();
+        let is_right = verify(store, login, password).await?;
+        let proof = |generation| Self { login: login.clone(), generation };
+        Ok(generation.filter(|_| is_right).map(proof))
+    }
+
+    pub async fn open_session(self, store: &Store, lifetime: Duration) -> Result<Bearer> {
+        let (cookie, login, end) =
+            (Bearer::new()?, self.login.as_str(), later(store.now(), lifetime));
+        let trim = "DELETE FROM console_session WHERE login = $1 AND digest NOT IN (
+            SELECT digest FROM console_session WHERE login = $1 ORDER BY expires_at DESC LIMIT $2)";
+        let insert = "INSERT INTO console_session VALUES ($1, $2, $3, $4)";
+        let writes = [
+            sql!(trim, login, MAX_SESSIONS - 1),
+            sql!(insert, cookie.digest(), login, self.generation, end),
+        ];
+        store.commit(Transaction::from_iter(writes)).await?;
+        Ok(cookie)
+    }
+}
+
+/// Who is logged in with this cookie.
+pub async fn account(store: &Store, cookie: &Bearer) -> Result<Option<Account>> {
+    let select = format!(
+        "{SELECT} WHERE is_enabled = 1 AND (login, generation) IN (
+             SELECT login, generation FROM console_session WHERE digest = $1 AND expires_at > $2)"
+    );
+    let record = store.query_first(sql!(select, cookie.digest(), store.now())).await?;
+    record.map(Account::read).transpose()
+}
+
+pub async fn close(store: &Store, cookie: &Bearer) -> Result<()> {
+    let delete = sql!("DELETE FROM console_session WHERE digest = $1", cookie.digest());
+    store.execute(delete).await.map(drop)
+}

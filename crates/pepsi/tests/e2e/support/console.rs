@@ -1,0 +1,141 @@
+//! A test server's console, as a browser without scripts and as a program with a token.
+//!
+//! ```ignore
+//! let server = TestServer::builder().config(CONSOLE).start()?;
+//! server.add_user("root", &["--admin"])?;
+//! let page = server.log_in("root")?.submit("/queue/hold", &[("id", "1")])?;
+//! let object = server.api("root")?.get("/queue")?;
+//! ```
+
+use std::fs::File;
+use std::net::SocketAddr;
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+
+use super::{Browser, Fetch, Fetched, TestResult, TestServer, output_of};
+
+pub const CONSOLE: &str = "[pepsi-console-listener-main]";
+/// Of every account that [`TestServer::add_user`] makes.
+pub const CONSOLE_PASSWORD: &str = "tall green window";
+
+#[derive(Clone)]
+pub struct Session {
+    pub address: SocketAddr,
+    /// As `name=value`.
+    pub cookie: String,
+    pub form_key: String,
+}
+
+pub struct Api {
+    pub address: SocketAddr,
+    pub token: String,
+}
+
+impl TestServer {
+    pub fn add_user(&self, login: &str, flags: &[&str]) -> TestResult {
+        self.write_file("password", CONSOLE_PASSWORD)?;
+        let mut add = self.command(&[&["user", "add", login], flags].concat());
+        output_of(add.stdin(File::open(self.path("password"))?)).map(drop)
+    }
+
+    pub fn log_in(&self, login: &str) -> TestResult<Session> {
+        let mut session = Session::anonymous(self.console_address()?)?;
+        let answer = session.post("/login", &[("login", login), ("password", CONSOLE_PASSWORD)])?;
+        ensure!(answer.status == 303, "the login failed: {}", answer.text());
+        session.cookie = cookie(&answer);
+        session.form_key = form_key(&session.get("/account")?)?;
+        Ok(session)
+    }
+
+    /// Makes a token that is named like the login.
+    pub fn api(&self, login: &str) -> TestResult<Api> {
+        let token = self.run(&["token", "create", login, "--user", login])?.trim().into();
+        Ok(Api { address: self.console_address()?, token })
+    }
+
+    /// Chromium, logged in and at `path`.
+    pub fn browse(&self, login: &str, path: &str) -> TestResult<Browser> {
+        let browser = Browser::start()?;
+        browser.open(&format!("http://{}{path}", self.console_address()?))?;
+        browser.type_into("[name=login]", login)?;
+        browser.screenshot("console-login")?;
+        browser.type_into("[name=password]", &format!("{CONSOLE_PASSWORD}\n"))?;
+        browser.text("#logout")?;
+        Ok(browser)
+    }
+}
+
+impl Session {
+    /// Has seen the login form.
+    pub fn anonymous(address: SocketAddr) -> TestResult<Self> {
+        let form = Fetch::connect(address)?.send("GET /login", &[], "")?;
+        Ok(Self { address, cookie: cookie(&form), form_key: form_key(&form)? })
+    }
+
+    pub fn get(&self, path: &str) -> TestResult<Fetched> {
+        self.send(&format!("GET {path}"), "")
+    }
+
+    /// The HTML of a page that must exist.
+    pub fn page(&self, path: &str) -> TestResult<String> {
+        let page = self.get(path)?;
+        ensure!(page.status == 200, "{path} gives {}: {}", page.status, page.text());
+        Ok(page.text())
+    }
+
+    /// Sends a form, with its key.
+    pub fn post(&self, path: &str, fields: &[(&str, &str)]) -> TestResult<Fetched> {
+        let mut form = form_urlencoded::Serializer::new(String::new());
+        form.append_pair("form_key", &self.form_key).extend_pairs(fields);
+        self.send(&format!("POST {path}"), &form.finish())
+    }
+
+    /// Sends a form that must succeed, and returns the notice for the next page.
+    pub fn submit(&self, path: &str, fields: &[(&str, &str)]) -> TestResult<String> {
+        let answer = self.post(path, fields)?;
+        let cookie = cookie(&answer);
+        let notice = form_urlencoded::parse(cookie.as_bytes()).find(|it| it.0 == "pepsi_notice");
+        let failure = || format!("{path} gives {}: {}", answer.status, answer.text());
+        Ok(notice.with_context(failure)?.1.into())
+    }
+
+    fn send(&self, request: &str, body: &str) -> TestResult<Fetched> {
+        Fetch::connect(self.address)?.send(request, &[&format!("Cookie: {}", self.cookie)], body)
+    }
+}
+
+/// Paths leave out `/api/v1`.
+impl Api {
+    pub fn get(&self, path: &str) -> TestResult<Value> {
+        succeeded(self.send("GET", path, &Value::Null)?)
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> TestResult<Value> {
+        succeeded(self.send("POST", path, body)?)
+    }
+
+    /// The status and the object, for a request that may fail.
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> TestResult<(u16, Value)> {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let (request, token) =
+            (format!("{method} /api/v1{path}"), format!("Authorization: Bearer {}", self.token));
+        let answer = Fetch::connect(self.address)?.send(&request, &[&token], &body)?;
+        Ok((answer.status, serde_json::from_slice(&answer.body).with_context(|| answer.text())?))
+    }
+}
+
+fn succeeded((status, object): (u16, Value)) -> TestResult<Value> {
+    ensure!(status == 200, "the API answers {status}: {object}");
+    Ok(object)
+}
+
+fn cookie(answer: &Fetched) -> String {
+    answer.header("Set-Cookie").split(';').next().unwrap_or_default().into()
+}
+
+fn form_key(page: &Fetched) -> TestResult<String> {
+    let html = page.text();
+    let (_, rest) = html.split_once("name=\"form_key\" value=\"").context(html.clone())?;
+    Ok(rest.split('"').next().unwrap_or_default().into())
+}

@@ -1,0 +1,37 @@
+//! The caller's own account.
+
+use pepsi_features::account::{self, Account, PasswordHash};
+use serde_json::{Value, json};
+
+use super::call::Call;
+use super::failure::Failure;
+use super::operation::{Answer, Operation};
+
+pub fn operations() -> Vec<Operation> {
+    vec![
+        Operation::show("/account", "account", show).for_users(),
+        Operation::change("/account/password", change_password)
+            .takes(&["password", "new_password", "new_password_again"])
+            .or_show("account", show)
+            .for_users(),
+    ]
+}
+
+pub fn describe(user: &Account) -> Value {
+    json!({ "login": user.login.as_str(), "address": user.address, "admin": user.is_admin })
+}
+
+async fn show(call: Call) -> Answer {
+    Ok(describe(&call.user))
+}
+
+async fn change_password(call: Call) -> Answer {
+    let new = call.input.text("new_password");
+    if new != call.input.text("new_password_again") {
+        return Err(Failure::invalid("The two new passwords differ."));
+    }
+    call.visit.prove(&call.user.login).await?;
+    let hash = PasswordHash::new(new.as_bytes()).await.map_err(Failure::invalid)?;
+    call.store().execute(account::set_password(&call.user.login, &hash)).await?;
+    Ok(json!({ "notice": "The password is changed. Log in with the new one." }))
+}

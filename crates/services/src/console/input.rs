@@ -1,0 +1,98 @@
+//! The parameters of a request, from its path, its query, and its form or JSON object alike.
+//!
+//! Each is a list of texts, read as the values of `pepsi.conf` are. An empty text counts as absent,
+//! since that is what a form sends for a field left blank.
+
+use std::collections::BTreeMap;
+
+use axum::extract::RawPathParams;
+use pepsi_config::{Value, did_you_mean};
+use serde_json::Value as Json;
+
+use super::failure::Failure;
+
+/// What every form carries beside its own fields.
+const FORM_FIELDS: [&str; 2] = ["form_key", "back"];
+
+#[derive(Clone, Default)]
+pub struct Input(BTreeMap<String, Vec<String>>);
+
+impl Input {
+    pub(super) fn read(path: &RawPathParams, query: &str, body: &[u8]) -> Result<Self, Failure> {
+        let mut input = Self::default();
+        path.iter().for_each(|(name, text)| input.add(name, text));
+        input.add_form(query.as_bytes());
+        // A form would have these characters escaped, and clients often mislabel JSON.
+        match body.trim_ascii_start().first() {
+            Some(b'{' | b'[') => input.add_json(body)?,
+            _ => input.add_form(body),
+        }
+        Ok(input)
+    }
+
+    /// As it was given; empty if it was not.
+    pub fn text(&self, name: &str) -> &str {
+        self.texts(name).first().map_or("", String::as_str)
+    }
+
+    pub fn required<T: Value>(&self, name: &str) -> Result<T, Failure> {
+        self.optional(name)?.ok_or_else(|| Failure::invalid(format!("{name} is missing")))
+    }
+
+    pub fn optional<T: Value>(&self, name: &str) -> Result<Option<T>, Failure> {
+        let mut values = self.all(name)?;
+        match values.len() {
+            0 | 1 => Ok(values.pop()),
+            _ => Err(Failure::invalid(format!("{name} is given more than once"))),
+        }
+    }
+
+    /// Of a parameter that may be repeated, or be an array.
+    pub fn all<T: Value>(&self, name: &str) -> Result<Vec<T>, Failure> {
+        let texts = self.texts(name).iter().map(|text| text.trim()).filter(|it| !it.is_empty());
+        let values: Result<_, String> = texts.map(T::from_text).collect();
+        values.map_err(|reason| Failure::invalid(format!("{name}: {reason}")))
+    }
+
+    /// For a template to fill its fields with: the first text of each parameter but passwords.
+    pub(super) fn echo(&self) -> Json {
+        let names = self.0.keys().filter(|name| !name.contains("password"));
+        names.map(|name| (name.clone(), Json::from(self.text(name)))).collect()
+    }
+
+    pub(super) fn check_names(&self, known: &[&str]) -> Result<(), Failure> {
+        let is_known = |name: &str| known.contains(&name) || FORM_FIELDS.contains(&name);
+        let Some(name) = self.0.keys().find(|name| !is_known(name)) else { return Ok(()) };
+        let hint = did_you_mean(name, known.iter().copied());
+        Err(Failure::invalid(format!("There is no parameter {name:?}{hint}")))
+    }
+
+    fn texts(&self, name: &str) -> &[String] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    fn add(&mut self, name: &str, text: &str) {
+        self.0.entry(name.into()).or_default().push(text.into());
+    }
+
+    fn add_form(&mut self, form: &[u8]) {
+        form_urlencoded::parse(form).for_each(|(name, text)| self.add(&name, &text));
+    }
+
+    fn add_json(&mut self, body: &[u8]) -> Result<(), Failure> {
+        let object: serde_json::Map<String, Json> = serde_json::from_slice(body)
+            .map_err(|error| Failure::invalid(format!("The body is no JSON object: {error}")))?;
+        for (name, value) in &object {
+            for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+                match item {
+                    Json::Null => {}
+                    Json::Bool(flag) => self.add(name, if *flag { "yes" } else { "no" }),
+                    Json::Number(number) => self.add(name, &number.to_string()),
+                    Json::String(text) => self.add(name, text),
+                    _ => return Err(Failure::invalid(format!("{name} is nested too deeply"))),
+                }
+            }
+        }
+        Ok(())
+    }
+}
