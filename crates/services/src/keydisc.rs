@@ -164,13 +164,14 @@ async fn ask_sources(
         let answer = tokio::time::timeout(DEADLINE, Box::pin(question)).await;
         (source, answer.unwrap_or_else(|_| Finding::Failure("no answer came in time".into())))
     }
-    let (dns, http, has_name) =
-        (&pipeline.dns, &pipeline.http, address.domain().literal().is_none());
+    let (dns, http) = (&pipeline.dns, &pipeline.http);
+    // Without the DNS these would always fail, and mail would wait only to bounce.
+    let can_resolve = dns.is_enabled() && address.domain().literal().is_none();
     let server = config.vks.as_deref();
     tokio::join!(
-        ask(OPENPGPKEY, config.dane && has_name, key_sources::openpgpkey(address, dns)),
-        ask(SMIMEA, config.dane && has_name, key_sources::smimea(address, dns)),
-        ask(WKD, config.wkd && has_name, key_sources::wkd(address, dns, http)),
+        ask(OPENPGPKEY, config.dane && can_resolve, key_sources::openpgpkey(address, dns)),
+        ask(SMIMEA, config.dane && can_resolve, key_sources::smimea(address, dns)),
+        ask(WKD, config.wkd && can_resolve, key_sources::wkd(address, dns, http)),
         ask(VKS, server.is_some(), key_sources::vks(address, server.unwrap_or_default(), http)),
     )
     .into()

@@ -55,9 +55,14 @@ CREATE TABLE history (
     at        BIGINT NOT NULL,
     terms     TEXT NOT NULL,  -- addresses and Message-ID in lower case, each between newlines
     events    JSON NOT NULL,
+    -- These two are set only in the first entry of submitted mail.
+    submitter TEXT,
+    message_id TEXT,
     PRIMARY KEY (queue_id, version)
 );
 CREATE INDEX history_children ON history (parent_id) WHERE parent_id IS NOT NULL;
+-- Not by Message-ID, whose random order would cost every submission a page.
+CREATE INDEX history_submitted ON history (submitter, queue_id) WHERE submitter IS NOT NULL;
 
 -- One row for each start of a dispatcher. The lease runs on the database's clock.
 CREATE TABLE node (

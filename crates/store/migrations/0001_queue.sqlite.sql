@@ -49,9 +49,12 @@ CREATE TABLE history (
     at        BIGINT NOT NULL,
     terms     TEXT NOT NULL,
     events    TEXT NOT NULL,
+    submitter TEXT,
+    message_id TEXT,
     PRIMARY KEY (queue_id, version)
 ) WITHOUT ROWID;
 CREATE INDEX history_children ON history (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX history_submitted ON history (submitter, queue_id) WHERE submitter IS NOT NULL;
 
 CREATE TABLE node (
     id         INTEGER PRIMARY KEY,

@@ -13,7 +13,7 @@ use crate::{QueueId, Record, Result, Store, Transaction, Value, sql};
 
 const PRUNE_SLICE: usize = 500;
 /// How far back a search goes that a stranger's mail can cause.
-const RECENT_ENTRIES: usize = 50_000;
+const RECENT_SUBMISSIONS: usize = 1000;
 
 /// The events that led to one version of a row.
 #[derive(Debug, Clone)]
@@ -106,7 +106,8 @@ static INSERT: Bulk = Bulk {
     order: 5,
     text: Cow::Borrowed(
         "INSERT INTO history SELECT * FROM unnest(
-             $1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::json[])",
+             $1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::json[],
+             $7::text[], $8::text[])",
     ),
 };
 
@@ -120,10 +121,22 @@ impl Transaction {
             event.from.iter().for_each(|sender| add(&search_term(sender)));
             event.to.iter().for_each(|recipient| add(&recipient.canonical()));
         }
-        header.and_then(Header::message_id).iter().for_each(|id| add(&search_term(id)));
-        let insert = "INSERT INTO history VALUES ($1, $2, $3, $4, $5, $6)";
-        let events = Value::json(&entry.events);
-        let insert = sql!(insert, entry.id, entry.version, entry.parent, last.at, terms, events);
+        let message_id = header.and_then(Header::message_id);
+        message_id.iter().for_each(|id| add(&search_term(id)));
+        let submission = entry.events.iter().find(|event| event.submitted);
+        let submitter = submission.and_then(|event| event.from.as_ref()?.parse::<Address>().ok());
+        let (submitter, message_id) = submitter.map(|it| it.mailbox()).zip(message_id).unzip();
+        let insert = sql!(
+            "INSERT INTO history VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+            entry.id,
+            entry.version,
+            entry.parent,
+            last.at,
+            terms,
+            Value::json(&entry.events),
+            submitter,
+            message_id,
+        );
         self.push(insert.in_bulk(&INSERT));
     }
 }
@@ -169,26 +182,14 @@ impl Store {
         self.query_column(sql!(select, pattern, limit)).await
     }
 
-    /// The senders who submitted mail with this Message-ID: as `row`, or without one, recently.
-    pub async fn submitters(&self, message_id: &str, row: Option<QueueId>) -> Result<Vec<Address>> {
-        let pattern = format!("%\n{}\n%", escape_like(&search_term(message_id)));
-        let (entries, bound): (_, Value) = match row {
-            Some(id) => ("WHERE queue_id = $2", id.into()),
-            None => ("ORDER BY queue_id DESC LIMIT $2", RECENT_ENTRIES.into()),
+    /// The Message-IDs that an [`Address::mailbox`] submitted: as `row`, or without one, recently.
+    pub async fn submitted_by(&self, mailbox: &str, row: Option<QueueId>) -> Result<Vec<String>> {
+        let (which, bound): (_, Value) = match row {
+            Some(id) => ("AND queue_id = $2", id.into()),
+            None => ("ORDER BY queue_id DESC LIMIT $2", RECENT_SUBMISSIONS.into()),
         };
-        let select = format!(
-            "SELECT events FROM history WHERE (queue_id, version) IN (
-                 SELECT queue_id, version
-                 FROM (SELECT queue_id, version, terms FROM history {entries}) AS entry
-                 WHERE terms LIKE $1 ESCAPE '!' ORDER BY queue_id, version LIMIT 20)"
-        );
-        let mut senders = Vec::new();
-        for mut record in self.query(sql!(select, pattern, bound)).await? {
-            let submissions =
-                record.take_json::<Vec<Event>>()?.into_iter().filter(|it| it.submitted);
-            senders.extend(submissions.filter_map(|event| event.from?.parse::<Address>().ok()));
-        }
-        Ok(senders)
+        let select = format!("SELECT message_id FROM history WHERE submitter = $1 {which}");
+        self.query_column(sql!(select, mailbox, bound)).await
     }
 
     /// Forgets the rows that left the queue before `cutoff`, a slice at a time.

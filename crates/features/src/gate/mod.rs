@@ -10,12 +10,13 @@ use std::fmt::Display;
 
 use pepsi_config::{StageName, options};
 use pepsi_mail::Address;
-use pepsi_mail::state::key;
+use pepsi_mail::state::{Verdict, key};
 use pepsi_pipeline::{Context, Defer, Message, Next, Outcome};
 use pepsi_store::Transaction;
 
 use self::held::Standing;
 use crate::auto_reply::{self, Declined};
+use crate::whitelist::{self, ListName};
 
 /// Why `message` passes every gate, in words for the history.
 pub async fn exempt(
@@ -74,13 +75,39 @@ pub enum Unanswerable {
     Declined(#[from] Declined),
     #[error("neither SPF nor DKIM vouches for the sender")]
     Unvouched,
+    #[error("DKIM vouches for its author, who is not its sender")]
+    Resent,
 }
 
 /// The envelope sender, if mail to it cannot be backscatter.
+///
+/// DKIM does not sign the envelope. Anyone with a mailbox at the sender's domain could resend their
+/// own signed mail under the sender's name, and have it released when the sender confirms or pays.
 pub fn vouched_sender(message: &Message) -> Result<Address, Unanswerable> {
     let sender = auto_reply::screen(message)?;
     let auth = message.state.get(key::AUTH).unwrap_or_default();
-    auth.vouches_for_sender(&sender).then_some(sender).ok_or(Unanswerable::Unvouched)
+    if !auth.vouches_for_sender(&sender) {
+        return Err(Unanswerable::Unvouched);
+    }
+    let by_spf = auth.spf == Verdict::Pass && auth.spf_domain.as_deref() == Some(sender.domain());
+    let author = message.quotable_header().author();
+    let is_author = author.is_some_and(|author| author.mailbox() == sender.mailbox());
+    (by_spf || is_author).then_some(sender).ok_or(Unanswerable::Resent)
+}
+
+/// Whether its one recipient's whitelist, or the `shared` one, admits `message`. A filter's verdict
+/// stands: overruling it is for `check-whitelist`.
+pub async fn is_whitelisted(
+    shared: Option<&ListName>,
+    message: &Message,
+    context: &Context<'_>,
+) -> Result<bool, Defer> {
+    if message.state.is(key::SPAM) {
+        return Ok(false);
+    }
+    let own = ListName::of(recipient(message));
+    let lists = Vec::from_iter(shared.cloned().into_iter().chain([own]));
+    Ok(!whitelist::find(context.store, &lists, message).await?.admitting.is_empty())
 }
 
 /// The address that the sender wrote to, never a forwarding target. The row has one recipient.
@@ -88,7 +115,8 @@ pub fn public_recipient(message: &Message) -> Address {
     message.state.addressed_as(recipient(message))
 }
 
-fn recipient(message: &Message) -> &Address {
+/// Of a row that has one.
+pub fn recipient(message: &Message) -> &Address {
     // The dispatcher drops a row that has none.
     &message.envelope.recipients[0].address
 }

@@ -1,12 +1,14 @@
 //! Tells a report on mail that we sent from mail that only claims to be one.
 //!
 //! The proof is a Message-ID under which, as the history shows, the report's recipient submitted
-//! mail. Sending so costs no write. Automatic replies count too, or a challenge from another gated
-//! server would wait here for ever.
+//! mail. Automatic replies count too, or a challenge from another gated server would wait here
+//! for ever.
+
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use pepsi_mail::Header;
 use pepsi_mail::mime::Part;
-use pepsi_mail::{Address, Header};
 use pepsi_pipeline::{Context, Message};
 use pepsi_store::{QueueId, Result};
 
@@ -14,7 +16,7 @@ use crate::auto_reply::{Declined, check_personal};
 
 /// The returned header is looked for in so much of the body.
 const SEARCHED_BYTES: usize = 64 << 10;
-/// Of each kind, since every clue that a stranger makes up costs a query.
+/// Of each kind, since a stranger can make up any number.
 const MAX_CLUES: usize = 2;
 /// RFC 5322 §3.6.4, RFC 8098 §3.2.5.
 const QUOTED_ID_FIELDS: [&str; 2] = ["message-id:", "original-message-id:"];
@@ -25,17 +27,20 @@ pub(super) async fn concerns_our_mail(message: &Message, context: &Context<'_>) 
     let ([recipient], true) = (&message.envelope.recipients[..], is_automatic) else {
         return Ok(false);
     };
-    let own = [recipient.address.mailbox(), super::public_recipient(message).mailbox()];
+    let own =
+        BTreeSet::from([recipient.address.mailbox(), super::public_recipient(message).mailbox()]);
     let start = context.store.read_body(&message.body).next().await?.unwrap_or_default();
     let text = quoted_text(&message.header, &start[..start.len().min(SEARCHED_BYTES)]);
 
-    // Without our `Received` field, only the recent history can be searched.
-    let rows = queue_ids(&text, &context.site.hostname).into_iter().map(Some).chain([None]);
-    let message_ids = message_ids(&message.header, &text);
-    for row in rows {
-        for message_id in &message_ids {
-            let senders = context.store.submitters(message_id, row).await?;
-            if senders.iter().map(Address::mailbox).any(|sender| own.contains(&sender)) {
+    let named = message_ids(&message.header, &text);
+    if named.is_empty() {
+        return Ok(false);
+    }
+    // Without our `Received` field, only the recipient's recent mail can be searched.
+    for row in queue_ids(&text, &context.site.hostname).into_iter().map(Some).chain([None]) {
+        for mailbox in &own {
+            let sent = context.store.submitted_by(mailbox, row).await?;
+            if sent.iter().any(|sent| named.iter().any(|id| id.eq_ignore_ascii_case(sent))) {
                 return Ok(true);
             }
         }

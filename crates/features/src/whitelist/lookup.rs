@@ -4,7 +4,7 @@ use pepsi_pipeline::Message;
 use pepsi_store::{Result, Store, sql};
 
 use super::proof::Proof;
-use super::{COLUMNS, Entry, ListName, Row, Sender};
+use super::{COLUMNS, ListName, Row, Sender};
 
 /// The rows that name a message's author.
 #[derive(Default)]
@@ -12,11 +12,6 @@ pub struct Found {
     pub admitting: Vec<Row>,
     /// Those whose conditions the message does not meet.
     pub unmet: Vec<Row>,
-}
-
-/// An entry on one of `lists` that admits the message.
-pub async fn admits(store: &Store, lists: &[ListName], message: &Message) -> Result<Option<Entry>> {
-    Ok(find(store, lists, message).await?.admitting.pop().map(|row| row.entry))
 }
 
 /// What `lists` say of the message. Their length does not matter.

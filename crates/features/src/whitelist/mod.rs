@@ -1,7 +1,7 @@
 //! Lists of senders whose mail passes the gates: one for each owner, and shared ones with a name.
 //!
 //! A row names who may stand in `From`, and what must prove it. Rows only ever admit, so one that
-//! fits is enough. [`admits`] reads them, stages add to them with [`learn`], and the operator
+//! fits is enough. [`find`] reads them, stages add to them with [`learn`], and the operator
 //! with [`add`] and [`import`].
 
 mod change;
@@ -12,7 +12,7 @@ pub mod sent;
 
 pub use change::{add, import, learn, learn_new, remove};
 use jiff::Timestamp;
-pub use lookup::{Found, admits, find, page};
+pub use lookup::{Found, find, page};
 pub use names::{ListName, Sender};
 use pepsi_config::choice;
 use pepsi_mail::{Address, Domain};

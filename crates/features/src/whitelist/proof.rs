@@ -19,12 +19,11 @@ pub(super) struct Proof {
 }
 
 /// The entry that admits later mail from the same authenticated sender, and no forgery of it.
-/// Its source is [`Source::Confirmed`].
 ///
 /// If only the envelope sender is authenticated, the entry holds for that pair of addresses alone.
-pub fn entry_for(message: &Message) -> Option<Entry> {
+pub fn entry_for(message: &Message, source: Source) -> Option<Entry> {
     let proof = Proof::of(message)?;
-    let entry = Entry { source: Source::Confirmed, ..Entry::address(&proof.from) };
+    let entry = Entry { source, ..Entry::address(&proof.from) };
     if proof.by_dkim || proof.by_spf {
         return Some(Entry { dkim_required: proof.by_dkim, ..entry });
     }
@@ -102,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_proven_envelope_sender_is_learnt_with_one_author() {
-        let entry = entry_for(&received("out@relay.test", "bo@far.test")).unwrap();
+        let entry = entry_for(&received("out@relay.test", "bo@far.test"), Source::Paid).unwrap();
         assert!(admits(&entry, &received("out+2@relay.test", "bo@far.test")));
         assert!(!admits(&entry, &received("eve@relay.test", "bo@far.test")));
         assert!(!admits(&entry, &received("out@relay.test", "al@far.test")));
@@ -111,7 +110,7 @@ mod tests {
     #[test]
     fn what_arrived_does_not_vouch_for_another_author_inside() {
         let mut message = received("bo@far.test", "bo@far.test");
-        let entry = entry_for(&message).unwrap();
+        let entry = entry_for(&message, Source::Paid).unwrap();
         message.outer_header = Some(header("bo@far.test"));
         assert!(admits(&entry, &message));
         message.outer_header = Some(header("eve@far.test"));

@@ -58,7 +58,11 @@ value!(NameServer, "IP address with optional port", |text, context| {
 
 /// Clones share their cache and their connections.
 #[derive(Clone)]
-pub struct Resolver(Arc<TokioResolver>, Arc<Validator>);
+pub struct Resolver {
+    plain: Arc<TokioResolver>,
+    validator: Arc<Validator>,
+    is_enabled: bool,
+}
 
 /// RFC 5321 §5.1 treats "there is none" and "could not find out" differently.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -96,21 +100,26 @@ impl Resolver {
         let validator = Arc::new(Validator::new(options, &config, &settings)?);
         let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
         let resolver = builder.with_options(settings).build();
-        Ok(Self(Arc::new(resolver.map_err(|error| Invalid::new("SERVERS", error))?), validator))
+        let plain = Arc::new(resolver.map_err(|error| Invalid::new("SERVERS", error))?);
+        Ok(Self { plain, validator, is_enabled: options.enabled })
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.is_enabled
     }
 
     pub(crate) fn hickory(&self) -> &TokioResolver {
-        &self.0
+        &self.plain
     }
 
     /// The IPv4 and IPv6 addresses of a host, from `/etc/hosts` or the DNS.
     pub async fn addresses(&self, host: &str) -> Result<Vec<IpAddr>, Error> {
-        Ok(self.0.lookup_ip(host).await.map_err(classify)?.iter().collect())
+        Ok(self.plain.lookup_ip(host).await.map_err(classify)?.iter().collect())
     }
 
     /// The A records alone, as a DNS list is asked.
     pub async fn ipv4(&self, name: &str) -> Result<Vec<Ipv4Addr>, Error> {
-        let found = self.0.ipv4_lookup(name).await.map_err(classify)?;
+        let found = self.plain.ipv4_lookup(name).await.map_err(classify)?;
         let address = |record: &Record| match &record.data {
             RData::A(address) => Some(address.0),
             _ => None,
@@ -124,7 +133,7 @@ impl Resolver {
             RData::TXT(txt) => Some(String::from_utf8_lossy(&txt.txt_data.concat()).into_owned()),
             _ => None,
         };
-        match self.0.txt_lookup(format!("{name}.")).await {
+        match self.plain.txt_lookup(format!("{name}.")).await {
             Ok(found) => Ok(found.answers().iter().filter_map(text).collect()),
             Err(error) if error.is_no_records_found() => Ok(Vec::new()),
             Err(error) => Err(Error::Temporary(error.to_string())),

@@ -106,7 +106,7 @@ impl Resolver {
 
     /// Whether no answer is secure because the name servers turned out not to support DNSSEC.
     pub fn lacks_dnssec(&self) -> bool {
-        self.1.lacks_dnssec()
+        self.validator.lacks_dnssec()
     }
 
     async fn validated<T>(
@@ -115,7 +115,7 @@ impl Resolver {
         kind: RecordType,
         read: fn(&RData) -> Option<T>,
     ) -> Result<Answer<T>, Error> {
-        let answer = self.1.lookup(name, kind).await?;
+        let answer = self.validator.lookup(name, kind).await?;
         Ok(Answer {
             records: answer.records.iter().filter_map(read).collect(),
             name_exists: answer.name_exists,

@@ -17,7 +17,6 @@ use jiff::Timestamp;
 use pepsi_config::{Invalid, Language, PerAddress, PerLanguage, options, value};
 use pepsi_features::payment::{Order, Sharing};
 use pepsi_features::settings::{self, Whose};
-use pepsi_features::whitelist::{self, ListName};
 use pepsi_features::{auto_reply, gate};
 use pepsi_mail::Address;
 use pepsi_mail::compose::unique_token;
@@ -114,14 +113,12 @@ impl AntiSpam {
         if let Some(split) = gate::one_recipient_each(message, context) {
             return Ok(split);
         }
-        let Some(recipient) = message.envelope.addresses().next() else {
-            return Ok(Outcome::advance());
-        };
-        let run = Run { stage: self, settings: &settings, recipient, message, context };
-        if whitelist::admits(context.store, &[ListName::of(recipient)], message).await?.is_some() {
+        if gate::is_whitelisted(None, message, context).await? {
             let admit = |next| without_order(next).set(key::SPAM, false);
             return Ok(gate::pass("the sender is whitelisted", context, admit));
         }
+        let recipient = gate::recipient(message);
+        let run = Run { stage: self, settings: &settings, recipient, message, context };
         match Order::of(&message.state) {
             Some(order) => run.follow(&order).await,
             None => run.choose_order().await,

@@ -7,7 +7,7 @@ use pepsi_features::auto_reply::Declined;
 use pepsi_features::gate;
 use pepsi_features::once::Once;
 use pepsi_features::payment::{self, Order};
-use pepsi_features::whitelist::{self, Entry, ListName, Source};
+use pepsi_features::whitelist::{self, ListName, Source};
 use pepsi_mail::state::{Payment, key};
 use pepsi_net::taler::{self, Links, Status};
 use pepsi_pipeline::{Context, Defer, Event, Kind, Next, Outcome, Stage};
@@ -87,8 +87,7 @@ impl Run<'_> {
         let paid = |next: Next| next.set(key::PAID, true).set(key::SPAM, false);
         let outcome = gate::pass(format!("order {} is paid", order.id), self.context, paid);
         let outcome = outcome.write(order.close(now));
-        let entry = whitelist::entry_for(self.message).filter(|_| self.settings.pay_once);
-        match entry.map(|entry| Entry { source: Source::Paid, ..entry }) {
+        match whitelist::entry_for(self.message, Source::Paid).filter(|_| self.settings.pay_once) {
             Some(entry) => outcome
                 .write(whitelist::learn(&ListName::of(self.recipient), &entry, now))
                 .note("the sender joins the recipient's whitelist"),

@@ -8,7 +8,7 @@ use pepsi_features::auto_reply::{self, Declined, Reply};
 use pepsi_features::gate;
 use pepsi_features::secretary::{Challenge, Cookie, Purpose, Standing};
 use pepsi_features::whitelist::{self, Entry, ListName, Source};
-use pepsi_mail::state::{self, Verdict, key};
+use pepsi_mail::state::{self, key};
 use pepsi_mail::{Address, Notify, Ret};
 use pepsi_pipeline::{Context, Defer, Message, Next, Outcome};
 use pepsi_store::later;
@@ -16,7 +16,7 @@ use pepsi_store::later;
 use super::letter::{Facts, Letter};
 use super::{Options, Settings};
 
-/// When a challenge that `AUTO_REPLY_LIMIT` has kept back is tried again.
+/// The shortest wait of a challenge that `AUTO_REPLY_LIMIT` has kept back.
 const RETRY: Duration = Duration::from_secs(3600);
 const WAITING: &str = "its sender has yet to confirm it";
 const UNCONFIRMED: &str = "its sender did not confirm it in time";
@@ -70,9 +70,6 @@ impl Case<'_> {
             Ok(sender) => sender,
             Err(reason) => return Ok(self.cannot_ask(reason)),
         };
-        if !is_from(&sender, message) {
-            return Ok(self.cannot_ask("DKIM vouches for its author, who is not its sender"));
-        }
         let recipient = gate::public_recipient(message);
         match Challenge::between(store, (&sender, &recipient), now).await? {
             Some(challenge) => Ok(self.follow(&challenge)),
@@ -142,10 +139,10 @@ impl Case<'_> {
             deadline,
             language: language.clone(),
             gate: context.stage.clone(),
-            mailbox: self.recipient().mailbox(),
+            mailbox: gate::recipient(message).mailbox(),
             whitelist: self.list(),
             // Without a clear author, it is the sender who becomes known.
-            entry: whitelist::entry_for(message)
+            entry: whitelist::entry_for(message, Source::Confirmed)
                 .unwrap_or_else(|| Entry { source: Source::Confirmed, ..Entry::address(sender) }),
         };
 
@@ -175,8 +172,11 @@ impl Case<'_> {
         self.context.now < later(self.context.entered_at, self.settings.confirm_within.0)
     }
 
+    /// The waits grow with the row's age, so that they stay far below `MAX_HOPS`.
     fn ask_later(&self) -> Outcome {
-        Outcome::from(Next::pause(later(self.context.now, RETRY)))
+        let Context { entered_at, now, .. } = *self.context;
+        let age = now.duration_since(entered_at).unsigned_abs();
+        Outcome::from(Next::pause(later(now, RETRY.max(age / 4))))
             .write(gate::waiting(WAITING, self.message, self.context))
             .note(format!("no challenge yet: {}", Declined::OverLimit))
     }
@@ -191,30 +191,12 @@ impl Case<'_> {
         self.options.junk.take(UNCONFIRMED, self.message, self.context, forget)
     }
 
-    /// A filter's verdict stands: overruling it is for `check-whitelist`.
     async fn is_whitelisted(&self) -> Result<bool, Defer> {
-        if self.message.state.is(key::SPAM) {
-            return Ok(false);
-        }
-        let mut lists = vec![ListName::of(self.recipient())];
-        lists.extend(self.settings.whitelist.clone());
-        Ok(whitelist::admits(self.context.store, &lists, self.message).await?.is_some())
+        gate::is_whitelisted(self.settings.whitelist.as_ref(), self.message, self.context).await
     }
 
     fn list(&self) -> ListName {
-        self.settings.whitelist.clone().unwrap_or_else(|| ListName::of(self.recipient()))
+        let own = || ListName::of(gate::recipient(self.message));
+        self.settings.whitelist.clone().unwrap_or_else(own)
     }
-
-    fn recipient(&self) -> &Address {
-        &self.message.envelope.recipients[0].address
-    }
-}
-
-/// DKIM does not sign the envelope, so anyone with a mailbox at the sender's domain could resend
-/// their own signed mail under the sender's name, and have it released with the sender's.
-fn is_from(sender: &Address, message: &Message) -> bool {
-    let auth = message.state.get(key::AUTH).unwrap_or_default();
-    let author = message.quotable_header().author();
-    (auth.spf == Verdict::Pass && auth.spf_domain.as_deref() == Some(sender.domain()))
-        || author.is_some_and(|author| author.mailbox() == sender.mailbox())
 }

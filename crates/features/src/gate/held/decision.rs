@@ -7,7 +7,7 @@ use pepsi_store::history::{self, Event, Kind};
 use pepsi_store::{Error, Hold, QueueId, Result, Row, Status, Store, Transaction};
 
 use super::Entry;
-use crate::whitelist::{self, ListName};
+use crate::whitelist::{self, ListName, Source};
 
 /// How often a row is read again because the server changed it meanwhile.
 const TRIES: usize = 5;
@@ -90,10 +90,13 @@ pub(super) async fn prepare(
         _ if row.status == Status::Running => return Ok((Verdict::Busy, writes)),
         Decision::Release => Verdict::Released,
         Decision::Delete => Verdict::Deleted,
-        Decision::Allow => whitelist::entry_for(&row.message).map_or(Verdict::Unproven, |sender| {
-            writes = whitelist::learn(&ListName::of(&entry.recipient), &sender, store.now());
-            Verdict::Allowed
-        }),
+        Decision::Allow => match whitelist::entry_for(&row.message, Source::Released) {
+            Some(sender) => {
+                writes = whitelist::learn(&ListName::of(&entry.recipient), &sender, store.now());
+                Verdict::Allowed
+            }
+            None => Verdict::Unproven,
+        },
     };
     let event = Event::new(Kind::Operator, format!("{decision} by {who}"));
     let mut transition = transition(row, decision, event, store);

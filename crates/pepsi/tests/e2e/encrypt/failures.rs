@@ -48,6 +48,16 @@ fn a_lasting_failure_bounces_unless_the_operator_chose_otherwise() -> TestResult
 }
 
 #[test]
+fn a_server_without_dns_goes_by_on_no_key_at_once() -> TestResult {
+    let server =
+        TestServer::builder().config(STAGES).config("[pepsi-dns]\nENABLED = no").start()?;
+    assert_eq!(write_to_bo(&server)?["outcome"], "cleartext");
+    server.run(&["settings", "set", ADA, "encrypt.on_no_key", "bounce"])?;
+    assert_bounced(&write_to_bo(&server)?, "no key is known");
+    Ok(())
+}
+
+#[test]
 fn a_web_host_without_a_directory_holds_nothing_up() -> TestResult {
     let (dns, misnamed) = (Dns::start("far.test. A 127.0.0.1")?, Web::https(&["other.test"])?);
     let (refusing, silent) = (ReservedPort::new()?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);

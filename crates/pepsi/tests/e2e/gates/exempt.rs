@@ -48,17 +48,26 @@ fn only_a_proven_report_passes(engine: Engine) -> TestResult {
     site.receive("", &["eve@example.org"], &report("misdirected", &sent))?;
     site.receive("", &[ADA], "Subject: bare\n\n")?;
     site.receive("cy@far.test", &[ADA], "Subject: personal\nIn-Reply-To: <One@example.org>\n\n")?;
-    site.wait_for_held(6)?;
+    site.receive("", &[ADA], "Subject: an address for an id\nIn-Reply-To: <ada@example.org>\n\n")?;
+    site.receive("", &[ADA], "Subject: binary\n\nMessage-ID: <\0@example.org>\n")?;
+    site.wait_for_held(8)?;
 
-    // Once the message is no longer among the recent ones, our Received field still finds it.
-    site.server.sql(
-        "WITH RECURSIVE later (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM later WHERE id < 50000)
-         INSERT INTO history SELECT 1000000 + id, 1, NULL, 9000000000000, '', '[]' FROM later",
-    )?;
+    let submit_many = |user: &str, first_id: u32| {
+        site.server.sql(&format!(
+            "WITH RECURSIVE later (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM later WHERE id < 1000)
+             INSERT INTO history
+             SELECT {first_id} + id, 1, NULL, 9000000000000, '', '[]', '{user}', 'other' FROM later"
+        ))
+    };
+    submit_many("eve@example.org", 1_000_000)?;
+    site.receive("", &[ADA], terse)?;
+    site.inbox("ada").wait_for_messages(3)?;
+    // Once the message is no longer among Ada's recent ones, our Received field still finds it.
+    submit_many(ADA, 2_000_000)?;
     site.receive("", &[ADA], &report("whole", &sent))?;
     site.receive("", &[ADA], terse)?;
-    site.wait_for_held(7)?;
-    assert_eq!(subjects(&site, "ada", 3)?, ["challenge", "terse", "whole"]);
+    site.wait_for_held(9)?;
+    assert_eq!(subjects(&site, "ada", 4)?, ["challenge", "terse", "terse", "whole"]);
     Ok(())
 }
 

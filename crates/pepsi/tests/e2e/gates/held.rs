@@ -110,6 +110,7 @@ fn a_recipient_decides_by_mail_from_the_digest(engine: Engine) -> TestResult {
     assert!(refusal(&allow)?.contains("no longer held"));
     site.write_to_ada("bo@far.test", "Dinner")?;
     site.wait_for_subject("ada", "Dinner")?;
+    assert_eq!(site.server.run_json(&["whitelist", "list", "--json"])?[0]["source"], "released");
 
     // Neither a restart nor a retry makes old mail news again.
     site.server.run(&["queue", "retry", &site.wait_for_held(2)?[0]["id"].to_string()])?;

@@ -187,6 +187,23 @@ fn a_neighbours_signed_mail_does_not_ride_along() -> TestResult {
 }
 
 #[test]
+fn one_confirmation_serves_all_who_share_a_whitelist() -> TestResult {
+    let office = Office::start(Engine::default(), "[stage-init]\nWHITELIST = office")?;
+    let server = &office.site.server;
+    server.run(&["settings", "set", "di@example.org", "secretary.whitelist", "board"])?;
+    let held = office.bo_writes("Lunch?")?;
+    assert_eq!(held.state["secretary"]["whitelist"], "office");
+    office.confirm(&office.site.remote.next_message()?)?;
+    office.delivered(&held.id)?;
+
+    office.delivered(&office.receive(BO, "cy@example.org", &letter(BO, "Lunch?"))?)?;
+    assert_eq!(office.challenges()?, 1);
+    office.receive(BO, "di@example.org", &letter(BO, "Lunch?"))?;
+    assert_eq!(office.challenges()?, 2);
+    Ok(())
+}
+
+#[test]
 fn an_alias_challenges_once_and_keeps_its_targets_secret() -> TestResult {
     let mut office = Office::start(Engine::default(), "")?;
     office

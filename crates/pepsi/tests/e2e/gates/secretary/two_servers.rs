@@ -110,3 +110,21 @@ fn with_auto_whitelist_only_the_first_to_write_confirms() -> TestResult {
     assert_eq!(bo.reads(1)?, ["Lunch"]);
     Ok(())
 }
+
+#[test]
+fn with_auto_whitelist_letters_that_cross_both_arrive() -> TestResult {
+    let dns = dns()?;
+    let stages = "PROGRAM = auto-whitelist\nNEXT_STAGE = own
+        [stage-own]\nPROGRAM = if\nCONDITION = local_origin\nTHEN_STAGE = slow\nELSE_STAGE = gate
+        [stage-slow]\nPROGRAM = hold\nNEXT_STAGE = gate";
+    let [ann, bo] = parties(&dns, stages)?;
+    ann.writes(BO, "Lunch")?;
+    bo.writes(ANN, "Dinner")?;
+    let rows = [&ann, &bo].map(|it| it.server.wait_for_row(|row| row.status == "paused"));
+    for (party, row) in [&ann, &bo].into_iter().zip(rows) {
+        party.server.run(&["queue", "release", &row?.id])?;
+    }
+    assert_eq!(ann.reads(1)?, ["Dinner"]);
+    assert_eq!(bo.reads(1)?, ["Lunch"]);
+    Ok(())
+}

@@ -112,3 +112,18 @@ fn those_reached_under_encryption_must_sign() -> TestResult {
     assert_eq!(admitted(keyless, from(keyless))?, [ANN, CY]);
     Ok(())
 }
+
+#[test]
+fn a_login_that_is_bound_to_the_from_counts_as_dkim() -> TestResult {
+    let login = nix::unistd::User::from_uid(nix::unistd::Uid::effective())?.expect("a login").name;
+    let own = format!("{login}@mx.example.org");
+    let site =
+        Site::start(TestServer::builder(), "", "[pepsi-ingress-listener-own]\nLISTEN = unix:own")?;
+    site.run(&format!("whitelist add {ANN} {own} --dkim-required"))?;
+    site.server.connect_to("own")?.hello()?.send(&own, &[ANN], from(&own))?;
+    assert_eq!(site.take(1)?[0].state["spam"], false);
+    // A client in MYNETWORKS can write any From.
+    site.server.send(&own, &[ANN], from(&own))?;
+    assert_eq!(site.take(1)?[0].state.get("spam"), None);
+    Ok(())
+}
