@@ -47,6 +47,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0018_list_digest"),
     migration!("0019_certificates"),
     migration!("0020_console"),
+    migration!("0021_list_decisions"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -63,6 +64,8 @@ pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     ("list_digest_post", "body_id"),
     ("mta_sts_policy", "domain"),
     ("key_request", "address"),
+    ("list_held_post", "id"),
+    ("list_request", "id"),
     ("once", "name"),
     ("payment_order", "id"),
     ("peer_key", "address, trust, fingerprint"),

@@ -11,9 +11,9 @@ use pepsi_config::{Language, StageName, options};
 use pepsi_mail::compose::Letter;
 use pepsi_mail::state::key;
 use pepsi_mail::{Address, Envelope, Header, Notify, Recipient};
-use pepsi_pipeline::{Context, Defer, Message, Outcome};
+use pepsi_pipeline::{Context, Defer, Message, Outcome, Site};
 use pepsi_store::{Transaction, later, sql};
-pub use screen::{Declined, check_personal, screen};
+pub use screen::{Declined, automatic_marks, check_personal, screen};
 
 use crate::language;
 use crate::once::Once;
@@ -52,6 +52,11 @@ pub struct Approved {
 }
 
 impl Gate {
+    /// Where the replies start, and so the stage's other mail too.
+    pub fn stage<'a>(&'a self, site: &'a Site) -> &'a StageName {
+        self.reply_stage.as_ref().unwrap_or(&site.outbound_stage)
+    }
+
     pub async fn submit(
         &self,
         reply: Reply,
@@ -74,7 +79,7 @@ impl Gate {
             return Ok(Err(Declined::OverLimit));
         };
         writes.append(count);
-        let stage = self.reply_stage.as_ref().unwrap_or(&context.site.outbound_stage).clone();
+        let stage = self.stage(context.site).clone();
         Ok(Ok(Approved { mail: compose(reply, to, message, context), stage, writes }))
     }
 }

@@ -77,15 +77,22 @@ pub fn check_personal(message: &Message) -> Result<Address, Declined> {
     if LIST_FIELDS.iter().any(|name| message.header.first(name).is_some()) {
         return Err(Declined::List);
     }
+    automatic_marks(&message.header)
+        .next()
+        .map_or(Ok(sender), |name| Err(Declined::Automatic(name)))
+}
+
+/// The names of the fields that say that a program sent the message.
+pub fn automatic_marks(header: &Header) -> impl Iterator<Item = &'static str> {
     let marks = |name: &&str| {
-        keywords(&message.header, name).any(|word| match *name {
+        keywords(header, name).any(|word| match *name {
             "Precedence" => matches!(&*word, "bulk" | "list" | "junk" | "auto_reply"),
             "Content-Type" => word == "multipart/report",
             _ => word != "no",
         })
     };
     let fields = ["Auto-Submitted", "X-Autoreply", "X-Autorespond", "Precedence", "Content-Type"];
-    fields.into_iter().find(marks).map_or(Ok(sender), |name| Err(Declined::Automatic(name)))
+    fields.into_iter().filter(marks)
 }
 
 /// The first word of each field of this name, in lower case.

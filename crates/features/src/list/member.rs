@@ -83,7 +83,7 @@ impl Member {
 }
 
 /// One short line, or nothing.
-fn tidy_name(name: &str) -> Option<String> {
+pub(super) fn tidy_name(name: &str) -> Option<String> {
     let name = clean(name);
     let name = name[..name.floor_char_boundary(MAX_NAME_LENGTH)].trim();
     (!name.is_empty()).then(|| name.to_owned())

@@ -5,9 +5,12 @@
 mod address;
 pub mod bounce;
 pub mod digest;
+pub mod held;
 pub mod manage;
 pub mod member;
 mod notice;
+pub mod request;
+pub mod sender;
 pub mod settings;
 mod token;
 pub mod transfer;
@@ -91,4 +94,9 @@ pub async fn of(message: &Message, store: &Store) -> Result<Option<(List, Descri
     let descriptor = message.state.get(key::LIST);
     let descriptor = descriptor.ok_or_else(|| Defer::new("it has not passed a list stage"))?;
     Ok(find(store, &descriptor.address).await?.map(|list| (list, descriptor)))
+}
+
+/// A random id for a record that a token is to refer to.
+fn new_reference() -> String {
+    pepsi_mail::compose::unique_token()[..MAX_REFERENCE_LENGTH].to_owned()
 }

@@ -32,7 +32,7 @@ options! {
         pub posting: Posting = "members",
         /// What becomes of a post from someone who is not a member, unless anyone may post.
         pub non_members: NonMembers = "hold",
-        /// Whether a post's From must be vouched for by DMARC, DKIM, SPF or a login.
+        /// Whether a post's From must be vouched for by aligned DKIM, DMARC or a login.
         pub require_authenticated_from: bool = "no",
         /// The largest post. Without it, `MAX_MESSAGE_SIZE` alone applies.
         pub max_size: Option<Size>,

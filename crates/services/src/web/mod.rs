@@ -8,6 +8,7 @@
 mod config;
 mod connection;
 mod held;
+mod list;
 mod page;
 mod secretary;
 mod secure_link;
@@ -44,6 +45,7 @@ fn routes() -> Router<Intake> {
         .merge(taler::routes())
         .merge(held::routes())
         .merge(well_known::routes())
+        .merge(list::routes())
         .merge(wkd::routes())
         .merge(secretary::routes())
         .merge(secure_link::routes())

@@ -24,9 +24,19 @@ pub(crate) use templates;
 static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
-    for (name, source) in
-        templates!["confirm", "held", "layout", "link-message", "link-passcode", "refusal"]
-    {
+    for (name, source) in templates![
+        "confirm",
+        "held",
+        "layout",
+        "link-message",
+        "link-passcode",
+        "list-confirm",
+        "list-done",
+        "list-join",
+        "list-member",
+        "list-moderate",
+        "refusal",
+    ] {
         environment.add_template(name, source)?;
     }
     Ok(environment)

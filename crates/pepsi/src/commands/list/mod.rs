@@ -1,5 +1,6 @@
 //! `pepsi list`: mailing lists, their settings and their members. Nothing here sends mail.
 
+mod held;
 mod show;
 
 use std::path::{Path, PathBuf};
@@ -97,6 +98,8 @@ pub enum Command {
         #[arg(value_parser = Address::from_text)]
         list: Address,
     },
+    #[command(flatten)]
+    Held(held::Command),
 }
 
 #[derive(clap::Args)]
@@ -155,6 +158,7 @@ impl Command {
                 say!("{added} added, {} already there", members.len() - added)?;
             }
             Self::Export { list } => show::csv(store, &get(&list).await?).await?,
+            Self::Held(command) => command.run(store).await?,
             Self::Remove(who) => drop(store.commit(member::remove(&who.find(store).await?)).await?),
         }
         Ok(())

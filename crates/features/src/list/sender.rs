@@ -1,0 +1,70 @@
+//! Who has written to a list: whether it is a person, whether that is proven, and whether they may
+//! be answered without backscatter.
+
+use pepsi_mail::Address;
+use pepsi_mail::state::{Bounce, Verdict, key};
+use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Outcome};
+
+use super::Notice;
+use crate::auto_reply::{self, Declined, Gate};
+use crate::gate::{self, Unanswerable};
+
+/// Nothing that a program has sent may confirm or decide anything.
+pub fn check_human(message: &Message) -> Result<(), Declined> {
+    auto_reply::check_personal(message)?;
+    match auto_reply::screen(message) {
+        Err(Declined::Daemon) => Err(Declined::Daemon),
+        _ => Ok(()),
+    }
+}
+
+/// Whether aligned DKIM, DMARC or a login that is bound to it shows that `author` wrote `message`.
+pub fn is_authenticated(author: &Address, message: &Message) -> bool {
+    let auth = message.state.get(key::AUTH).unwrap_or_default();
+    let is_bound = message.state.get(key::ORIGIN).is_some_and(|it| it.from_bound == Some(true));
+    // What was checked on arrival says nothing of another author inside a ciphertext.
+    let checked = message.quotable_header().author();
+    checked.is_some_and(|checked| checked.canonical() == author.canonical())
+        && (is_bound || auth.dmarc == Verdict::Pass || auth.has_dkim_aligned_with(author.domain()))
+}
+
+/// Sends `notice` with `outcome` if the sender may be answered. The history says which it was.
+pub async fn tell(
+    notice: Notice,
+    outcome: Outcome,
+    gate: &Gate,
+    message: &Message,
+    context: &Context<'_>,
+) -> Result<Outcome, Defer> {
+    let answer = match check_answerable(message) {
+        Ok(()) => notice.answer(gate, message, context).await?.map_err(Unanswerable::from),
+        Err(reason) => Err(reason),
+    };
+    Ok(match answer {
+        Ok(approved) => approved.send_with(outcome.note("the sender is told")),
+        Err(reason) => outcome.note(format!("the sender is not told: {reason}")),
+    })
+}
+
+/// The row leaves the queue, and the history says why.
+pub fn discard(reason: impl AsRef<str>, message: &Message) -> Outcome {
+    Outcome::finish().record(Event::new(Kind::Discarded, reason).to(message.envelope.addresses()))
+}
+
+/// For mail whose list was deleted while it was in the queue.
+pub fn list_is_gone(message: &Message) -> Outcome {
+    let reason = "This mailing list no longer exists";
+    let bounce = Bounce::permanent(pepsi_mail::Status::NO_SUCH_MAILBOX, reason);
+    match check_answerable(message) {
+        Ok(()) => Outcome::bounce(&message.envelope, &bounce),
+        Err(why) => discard(reason, message).note(format!("the sender is not told: {why}")),
+    }
+}
+
+/// A submission has no verdicts, but its sender is one of ours.
+fn check_answerable(message: &Message) -> Result<(), Unanswerable> {
+    match gate::vouched_sender(message) {
+        Err(Unanswerable::Unvouched) if message.state.is(key::LOCAL_ORIGIN) => Ok(()),
+        result => result.map(drop),
+    }
+}

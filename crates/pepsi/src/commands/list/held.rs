@@ -1,0 +1,101 @@
+//! The posts that wait for a moderator. The running server carries the decisions out.
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Subcommand;
+use pepsi_config::Value;
+use pepsi_features::list::held::{self, Decision, HeldPost, Verdict};
+use pepsi_features::list::{self, manage};
+use pepsi_mail::Address;
+use pepsi_store::{QueueId, Store};
+use serde_json::json;
+
+use crate::commands::queue::operator;
+use crate::output;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the posts that wait for a moderator
+    Held {
+        /// Without it, those of all lists
+        #[arg(value_parser = Address::from_text)]
+        list: Option<Address>,
+        /// Print an object on each line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Send a held post to its list
+    Approve(Post),
+    /// Drop a held post, and tell its sender if they are vouched for
+    Reject {
+        #[command(flatten)]
+        post: Post,
+        /// What to tell them
+        #[arg(long, allow_hyphen_values = true)]
+        reason: Option<String>,
+    },
+    /// Drop a held post, and tell nobody
+    Discard(Post),
+}
+
+#[derive(clap::Args)]
+pub struct Post {
+    #[arg(value_parser = Address::from_text)]
+    list: Address,
+    /// Its queue id, as `pepsi list held` shows it
+    id: QueueId,
+}
+
+impl Command {
+    pub async fn run(self, store: &Store) -> Result<()> {
+        match self {
+            Self::Held { list, json } => print(store, list, json).await,
+            Self::Approve(post) => post.decide(store, Verdict::Approved, "").await,
+            Self::Reject { post, reason } => {
+                post.decide(store, Verdict::Rejected, &reason.unwrap_or_default()).await
+            }
+            Self::Discard(post) => post.decide(store, Verdict::Discarded, "").await,
+        }
+    }
+}
+
+impl Post {
+    async fn decide(self, store: &Store, verdict: Verdict, explanation: &str) -> Result<()> {
+        let (list, id) = (manage::get(store, &self.list).await?, self.id);
+        let absent = || format!("{} holds no post {id}; see `pepsi list held`", list.address);
+        store.row(id).await?.with_context(absent)?;
+        let post = held::of_row(store, &list, id).await?.with_context(absent)?;
+        if let Some(earlier) = &post.decision {
+            bail!("post {id} was already {earlier}");
+        }
+        let decision = Decision::new(verdict, &operator(), explanation);
+        ensure!(post.decide_now(store, &decision).await?, "post {id} has just been decided");
+        Ok(())
+    }
+}
+
+async fn print(store: &Store, list: Option<Address>, json: bool) -> Result<()> {
+    let lists = match list {
+        Some(address) => vec![manage::get(store, &address).await?],
+        None => list::all(store).await?,
+    };
+    let mut rows = Vec::new();
+    for list in &lists {
+        for post in held::waiting(store, list).await? {
+            let HeldPost { queue_id, list, author, subject, reason, held_at, due_at, .. } = post;
+            let id = queue_id.map(|id| id.to_string()).unwrap_or_default();
+            if json {
+                output::json(&json!({
+                    "id": queue_id, "list": list, "author": author, "subject": subject,
+                    "reason": reason, "held_at": output::time(held_at), "due_at": output::time(due_at),
+                }))?;
+            } else {
+                let age = output::age(held_at, store.now());
+                rows.push([id, list.to_string(), age, author.to_string(), reason, subject]);
+            }
+        }
+    }
+    if !json {
+        output::table(["ID", "LIST", "AGE", "AUTHOR", "REASON", "SUBJECT"], rows)?;
+    }
+    Ok(())
+}

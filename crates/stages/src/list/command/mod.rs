@@ -1,0 +1,166 @@
+//! Joining, leaving and the other commands of a list, their confirmations, and mail to its owners.
+//!
+//! Reads: `list`, `auth`, `origin`. Writes: `forwarded` for the owners, whose copy has no `list`.
+//! Automatic mail is no command. Safe to rerun: each change is committed with its notice.
+
+mod owners;
+mod words;
+
+use pepsi_config::{Invalid, options};
+use pepsi_features::auto_reply::{self, Gate};
+use pepsi_features::list::request::{Denied, Desk, Request, Step, Wish};
+use pepsi_features::list::{self, Notice, Role, Tokens, sender};
+use pepsi_mail::Address;
+use pepsi_mail::mime::typed_text;
+use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage, compute};
+
+use self::words::Command;
+
+options! {
+    pub struct Options {
+        replies: Gate,
+    }
+}
+
+pub struct ListCommand {
+    replies: Gate,
+    tokens: Tokens,
+}
+
+impl Stage for ListCommand {
+    const NAME: &str = "list-command";
+    const SUMMARY: &str = "Lets people join and leave a list by mail, and write to its owners.";
+    const NEXT_STAGE: NextStage = NextStage::Never;
+
+    type Options = Options;
+
+    fn new(options: Options, _: &Setup<'_>) -> Result<Self, Invalid> {
+        Ok(Self { replies: options.replies, tokens: Tokens::default() })
+    }
+
+    async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
+        let Context { store, site, .. } = *context;
+        let Some((list, descriptor)) = list::of(message, store).await? else {
+            return Ok(sender::list_is_gone(message));
+        };
+        let desk = Desk { list: &list, store, site, tokens: &self.tokens };
+        let run = Run { replies: &self.replies, desk, message, context };
+        if descriptor.role == Role::Owner {
+            return run.forward_to_owners().await;
+        }
+        if let Err(reason) = sender::check_human(message) {
+            return Ok(sender::discard(format!("not a command: {reason}"), message));
+        }
+        match (descriptor.role, descriptor.reference) {
+            (Role::Subscribe, _) => run.request(Wish::Subscribe).await,
+            (Role::Unsubscribe, _) => run.request(Wish::Unsubscribe).await,
+            (Role::Request, _) => run.read_command().await,
+            (Role::Confirm, Some(reference)) => run.confirm(&reference).await,
+            _ => Err(Defer::new("it is not for one of a list's command addresses")),
+        }
+    }
+}
+
+/// One run on a message to one address of a list.
+struct Run<'a> {
+    replies: &'a Gate,
+    desk: Desk<'a>,
+    message: &'a Message,
+    context: &'a Context<'a>,
+}
+
+impl Run<'_> {
+    async fn read_command(&self) -> Result<Outcome, Defer> {
+        let header = self.message.header.clone();
+        let subject = header.first("Subject").map(|field| field.decoded()).unwrap_or_default();
+        let body = self.context.store.load_body(&self.message.body).await?;
+        let text = compute(move || typed_text(&header, &body).unwrap_or_default()).await;
+        let help = self.desk.help();
+        match words::find(&subject, &text) {
+            Some(Command::Wish(wish)) => self.request(wish).await,
+            Some(Command::Help) => {
+                self.tell(help, Outcome::finish().note("it asks for help")).await
+            }
+            None => {
+                let text =
+                    format!("Your message has no command that is known here.\n\n{}", help.text);
+                let outcome = sender::discard("it has no command", self.message);
+                self.tell(Notice { text, ..help }, outcome).await
+            }
+        }
+    }
+
+    /// A wish is always for the author's own address.
+    async fn request(&self, wish: Wish) -> Result<Outcome, Defer> {
+        let Self { desk, message, .. } = *self;
+        let Some(author) = message.header.author() else {
+            return self.decline("it does not have exactly one address in From").await;
+        };
+        let request =
+            Request::new(desk.list, author.clone(), author_name(message).as_deref(), wish);
+        let step = if !wish.is_to_join() && self.is_proven(&author) {
+            desk.grant(&request).await?
+        } else if let Err(reason) = auto_reply::screen(message) {
+            return Ok(sender::discard(format!("no confirmation is asked for: {reason}"), message));
+        } else {
+            desk.ask(&request).await?
+        };
+        let is_from_author =
+            message.original_sender().is_some_and(|it| it.canonical() == author.canonical());
+        match step {
+            Ok(step) => Ok(self.take(step)),
+            Err(denied @ (Denied::Closed | Denied::NotMember)) if is_from_author => {
+                self.decline(&denied.to_string()).await
+            }
+            // Another sender would learn who is a member, and an answer would defeat the limits.
+            Err(denied) => Ok(sender::discard(format!("{wish} for {author}: {denied}"), message)),
+        }
+    }
+
+    /// The header must name this address, or anyone could resend a member's signed post to it.
+    fn is_proven(&self, author: &Address) -> bool {
+        let Message { envelope, header, .. } = self.message;
+        let named = Vec::from_iter(header.all("To").flat_map(|field| field.addresses()));
+        let is_named = |to: &Address| named.iter().any(|it| it.canonical() == to.canonical());
+        header.all("To").count() == 1
+            && envelope.addresses().all(is_named)
+            && sender::is_authenticated(author, self.message)
+    }
+
+    async fn confirm(&self, reference: &str) -> Result<Outcome, Defer> {
+        let request = Request::by_id(self.context.store, reference).await?;
+        let Some(request) = request.filter(|it| it.list == self.desk.list.address) else {
+            return self.decline("the request has expired, or was confirmed before").await;
+        };
+        match self.desk.confirm(&request).await? {
+            Ok(step) => Ok(self.take(step)),
+            Err(denied) => self.decline(&denied.to_string()).await,
+        }
+    }
+
+    fn take(&self, Step { mail, writes, summary }: Step) -> Outcome {
+        let stage = self.replies.stage(self.context.site).clone();
+        Outcome::finish().send(stage, mail).write(writes).note(summary)
+    }
+
+    async fn decline(&self, reason: &str) -> Result<Outcome, Defer> {
+        let list = self.desk.list;
+        let text = format!(
+            "Your message to the mailing list {} has had no effect:\n{reason}.\n\n\
+             Its owners are at {}.",
+            list.address,
+            list.address_for(Role::Owner),
+        );
+        let notice = Notice::new(list, format!("Your message to {}", list.name()), text);
+        self.tell(notice, sender::discard(format!("no effect: {reason}"), self.message)).await
+    }
+
+    async fn tell(&self, notice: Notice, outcome: Outcome) -> Result<Outcome, Defer> {
+        sender::tell(notice, outcome, self.replies, self.message, self.context).await
+    }
+}
+
+fn author_name(message: &Message) -> Option<String> {
+    let field = message.quotable_header().first("From")?.decoded();
+    Some(field.rsplit_once('<')?.0.trim().trim_matches('"').to_owned())
+}

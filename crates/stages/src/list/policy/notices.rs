@@ -1,0 +1,120 @@
+//! What posters and moderators are told.
+
+use bytes::Bytes;
+use pepsi_features::auto_reply;
+use pepsi_features::list::held::HeldPost;
+use pepsi_features::list::{Notice, Purpose, Role};
+use pepsi_mail::compose::{encode_text, is_line_data, unique_token};
+use pepsi_mail::mime::readable_text;
+use pepsi_mail::state::key;
+use pepsi_pipeline::{Defer, Message, compute};
+
+use super::Run;
+
+/// So much is quoted of a post that is not attached.
+const EXCERPT_CHARS: usize = 4000;
+const TIME: &str = "%Y-%m-%d %H:%M UTC";
+
+impl Run<'_> {
+    pub(super) fn not_posted(&self, reason: &str, explanation: &str) -> Notice {
+        let (list, owner) = (&self.list.address, self.list.address_for(Role::Owner));
+        let explanation = match explanation {
+            "" => String::new(),
+            words => format!("The moderator wrote:\n\n{}\n", quote(words)),
+        };
+        let text = format!(
+            "Your message was not posted to {list}:\n{reason}.\n\n\
+             {explanation}The list's owners are at {owner}."
+        );
+        Notice::new(self.list, format!("Not posted: {}", auto_reply::subject(self.message)), text)
+    }
+
+    pub(super) fn awaiting_approval(&self, post: &HeldPost) -> Notice {
+        let text = format!(
+            "Your message to {} waits for a moderator:\n{}.\n\n\
+             It is dropped unless they approve it by {}.",
+            post.list,
+            post.reason,
+            post.due_at.strftime(TIME),
+        );
+        Notice::new(self.list, format!("Awaiting approval: {}", post.subject), text)
+    }
+
+    /// A notice for each moderator, with the post attached if it can travel that way.
+    pub(super) async fn to_moderators(&self, post: &HeldPost) -> Result<Vec<Message>, Defer> {
+        let Self { stage, list, message, context } = *self;
+        let (header, body) =
+            (message.header.clone(), context.store.load_body(&message.body).await?);
+        // A message/rfc822 part cannot be encoded (RFC 2046 §5.2.1).
+        let fits = message.size() <= stage.options.max_attached_size.0;
+        let whole = (fits && header.as_bytes().is_ascii())
+            .then(|| [header.as_bytes(), &body[..]].concat())
+            .filter(|whole| is_line_data(whole));
+        let ending = match whole {
+            Some(_) => "The post is attached.".into(),
+            None => {
+                let text = compute(move || readable_text(&header, &body).unwrap_or_default()).await;
+                let start = quote(&String::from_iter(text.chars().take(EXCERPT_CHARS)));
+                format!(
+                    "The post, of {} bytes, is not attached. It starts:\n\n{start}",
+                    message.size()
+                )
+            }
+        };
+        let text = self.instructions(post).await? + &ending;
+        let subject = format!("Held for {}: {}", list.name(), post.subject);
+        let from = stage.tokens.address(context.store, list, Role::Moderate, &post.id).await?;
+        let notice = Notice { from, ..Notice::new(list, subject, text) };
+        let compose = |moderator| {
+            let mut mail = notice.clone().to(moderator, context.site, context.now);
+            whole.iter().for_each(|whole| attach(&mut mail, &notice.text, whole));
+            // It repeats what its author wanted protected (RFC 8689 §5).
+            if message.state.is(key::REQUIRETLS) {
+                mail.state.set(key::REQUIRETLS, true);
+            }
+            mail
+        };
+        Ok(list.moderators(context.site).into_iter().map(compose).collect())
+    }
+
+    async fn instructions(&self, post: &HeldPost) -> Result<String, Defer> {
+        let HeldPost { list, author, subject, reason, .. } = post;
+        let token = self.stage.tokens.sign(self.context.store, Purpose::Moderate, &post.id).await?;
+        let url = self.context.site.public_url.as_ref();
+        let page =
+            url.map(|url| format!("Or decide on this page:\n\n{url}/list/moderate/{token}\n\n"));
+        Ok(format!(
+            "A post to {list} waits for a moderator:\n{reason}.\n\n\
+             Author:  {author}\nSubject: {subject}\n\n\
+             Reply with one of these words as your first line:\n\n\
+             * approve   sends it to the list\n\
+             * reject    drops it and tells its author, with what you write after the word\n\
+             * discard   drops it and tells nobody\n\n\
+             {}Without a decision, it is dropped on {}.\n\n",
+            page.unwrap_or_default(),
+            post.due_at.strftime(TIME),
+        ))
+    }
+}
+
+fn quote(text: &str) -> String {
+    text.lines().flat_map(|line| ["> ", line, "\n"]).collect()
+}
+
+/// Makes `mail` its `text`, and then the message `post`.
+fn attach(mail: &mut Message, text: &str, post: &[u8]) {
+    let (boundary, (encoding, text)) = (unique_token(), encode_text(text));
+    let bits = if post.is_ascii() { "7bit" } else { "8bit" };
+    let start = |kind, encoding| {
+        format!(
+            "--{boundary}\r\nContent-Type: {kind}\r\nContent-Transfer-Encoding: {encoding}\r\n\r\n"
+        )
+    };
+    let (first, second) =
+        (start("text/plain; charset=utf-8", encoding), start("message/rfc822", bits));
+    let end = format!("\r\n--{boundary}--\r\n");
+    let body = [first.as_bytes(), &text, b"\r\n", second.as_bytes(), post, end.as_bytes()].concat();
+    mail.header.set("Content-Type", &format!("multipart/mixed; boundary={boundary}"));
+    mail.header.set("Content-Transfer-Encoding", bits);
+    mail.body = Bytes::from(body).into();
+}

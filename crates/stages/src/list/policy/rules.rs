@@ -1,0 +1,86 @@
+//! Who may post what. These rules read nothing but their arguments.
+
+use pepsi_features::auto_reply::{self, Declined};
+use pepsi_features::list::settings::{NonMembers, Posting};
+use pepsi_features::list::{List, Member, sender};
+use pepsi_mail::Address;
+use pepsi_mail::state::{Verdict, key};
+use pepsi_pipeline::{Message, Site};
+
+/// Each has its reason, which the history, the moderators and the poster may be shown.
+pub enum Ruling {
+    Accept(&'static str),
+    Hold(&'static str),
+    Refuse(String),
+}
+
+/// Why `message` must neither be posted nor answered, whoever sent it.
+pub fn why_no_post(list: &List, message: &Message) -> Option<String> {
+    let own_id = format!("<{}>", list.id());
+    let lists = Vec::from_iter(message.header.all("List-Id").map(|it| it.text().to_lowercase()));
+    // Another list, of which this one is a member, marks all that people write as bulk.
+    let counts = |field: &&str| *field != "Precedence" || lists.is_empty();
+    let declined = match &message.envelope.sender {
+        None => Declined::NullSender,
+        Some(sender) if sender.user() == "mailer-daemon" => Declined::Daemon,
+        _ if lists.iter().any(|id| id.contains(&own_id)) => {
+            return Some("it has been through this list before, so there is a loop".into());
+        }
+        _ => Declined::Automatic(auto_reply::automatic_marks(&message.header).find(counts)?),
+    };
+    Some(declined.to_string())
+}
+
+pub fn judge(
+    list: &List,
+    author: &Address,
+    member: Option<&Member>,
+    message: &Message,
+    site: &Site,
+) -> Ruling {
+    // Not even a moderator may see it, or let it out.
+    if message.is_decrypted() {
+        return Ruling::Refuse(
+            "it was encrypted, and the list would pass it on in the clear".into(),
+        );
+    }
+    if let Some(limit) = list.settings.max_size.filter(|limit| message.size() > limit.0) {
+        let (size, limit) = (message.size(), limit.0);
+        return Ruling::Refuse(format!("it has {size} bytes, and the list takes at most {limit}"));
+    }
+    let is_proven = sender::is_authenticated(author, message);
+    let lacks_proof = list.settings.require_authenticated_from && !is_proven;
+    let auth = message.state.get(key::AUTH).unwrap_or_default();
+    if lacks_proof && ![auth.dkim, auth.dmarc].contains(&Verdict::Temperror) {
+        return Ruling::Refuse("neither DKIM, DMARC nor a login vouches for its From".into());
+    }
+    let staff = [list.owners(site), list.moderators(site)].concat();
+    let is_staff = staff.iter().any(|person| person.canonical() == author.canonical());
+    match by_author(list, member, is_staff, is_proven) {
+        Ruling::Accept(_) if lacks_proof => {
+            Ruling::Hold("the DNS failed when its From was checked")
+        }
+        Ruling::Accept(_) if message.state.is(key::SPAM) => Ruling::Hold("it is marked as spam"),
+        ruling => ruling,
+    }
+}
+
+fn by_author(list: &List, member: Option<&Member>, is_staff: bool, is_proven: bool) -> Ruling {
+    const STRANGER: &str = "its author is not a member";
+    match (list.settings.posting, member) {
+        _ if is_staff && is_proven => Ruling::Accept("its author is an owner or a moderator"),
+        // Their addresses are the first that a forger would try.
+        (Posting::Announce | Posting::Moderated, _) if is_staff => {
+            Ruling::Hold("its From is an owner's or a moderator's, but is not authenticated")
+        }
+        (Posting::Announce, _) => Ruling::Refuse("only the list's owners may post".into()),
+        (_, Some(member)) if member.moderated => Ruling::Hold("its author's posts are moderated"),
+        (Posting::Open, _) => Ruling::Accept("anyone may post"),
+        (Posting::Members, Some(_)) => Ruling::Accept("its author is a member"),
+        (Posting::Moderated, Some(_)) => Ruling::Hold("all posts are moderated"),
+        (_, None) if is_staff || list.settings.non_members == NonMembers::Hold => {
+            Ruling::Hold(STRANGER)
+        }
+        (_, None) => Ruling::Refuse(STRANGER.into()),
+    }
+}
