@@ -110,3 +110,13 @@ pub async fn open_store(path: &Path) -> Result<Store> {
     privileges::drop_all(&site)?;
     Ok(Store::open(site.store_settings(&DispatchOptions::from_file(&file)?)).await?)
 }
+
+/// Whether a password stands in the file itself.
+pub fn holds_secrets(file: &ConfigFile) -> bool {
+    let has_password = |url: &str| {
+        let login = url.split_once("://").and_then(|(_, rest)| rest.split_once('@'));
+        login.is_some_and(|(login, _)| login.contains(':')) || url.contains("password=")
+    };
+    file.section(Site::SECTION).get("DATABASE").is_some_and(has_password)
+        || file.sections("").any(|(_, section)| section.get("RELAY_HEADER_VALUE").is_some())
+}

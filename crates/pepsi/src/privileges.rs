@@ -60,7 +60,7 @@ fn user_to_become(site: &Site) -> Result<Option<&Account>> {
 }
 
 /// A folder with files in it is left alone: a mistyped `DATA_DIR` must not give away `/var/lib`.
-fn hand_over(folder: &Path, user: &Account) -> Result<()> {
+pub fn hand_over(folder: &Path, user: &Account) -> Result<()> {
     folder.parent().map_or(Ok(()), fs::create_dir_all)?;
     DirBuilder::new().recursive(true).mode(0o711).create(folder)?;
     if !folder.is_symlink() && fs::read_dir(folder)?.next().is_none() {

@@ -14,6 +14,8 @@ use crate::{Defer, Outcome, Pipeline};
 pub enum Interception {
     /// For good, with this text for the client.
     Refuse(Status, String),
+    /// Only from a client that may relay. It then starts at `init`, like any other.
+    ForOurUsers,
     /// From any client, wherever the address leads: the stage answers for it not being a relay.
     Take(Diversion),
 }

@@ -1,5 +1,6 @@
 //! The options that concern the whole server.
 
+use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -19,6 +20,8 @@ options! {
         pub hostname: Domain,
         /// The domains that this server receives mail for.
         pub domains: Vec<Domain>,
+        /// Where the Internet sees this host, for `pepsi dns` and `pepsi doctor`.
+        pub public_addresses: Vec<IpAddr>,
         /// The folder for the SQLite database, locks and secrets. It is made if it is missing.
         pub data_dir: PathBuf = "/var/lib/pepsi",
         /// The system user to become after a start as root, who then owns `DATA_DIR`.

@@ -63,10 +63,14 @@ impl Signer {
 
     /// The record as a line of a zone file.
     pub fn zone_line(&self) -> String {
-        let record = self.key.record();
-        let strings = record.as_bytes().chunks(STRING_LENGTH).map(String::from_utf8_lossy);
-        format!("{}. IN TXT \"{}\"", self.record_name(), Vec::from_iter(strings).join("\" \""))
+        txt_line(&self.record_name(), &self.key.record())
     }
+}
+
+/// A line of a zone file, for ASCII `text` without quotes or backslashes.
+pub fn txt_line(name: &str, text: &str) -> String {
+    let strings = text.as_bytes().chunks(STRING_LENGTH).map(String::from_utf8_lossy);
+    format!("{name}. IN TXT \"{}\"", Vec::from_iter(strings).join("\" \""))
 }
 
 impl Keyring {

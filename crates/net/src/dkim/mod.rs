@@ -16,7 +16,7 @@ use pepsi_mail::Header;
 
 pub use self::fields::{FieldName, SignedFields};
 pub use self::key::{Algorithm, PrivateKey, SigningError};
-pub use self::keyring::{KeyOptions, Keyring, Selector, Signer};
+pub use self::keyring::{KeyOptions, Keyring, Selector, Signer, txt_line};
 use self::writer::SignatureWriter;
 use crate::auth::dkim::BodyHasher;
 

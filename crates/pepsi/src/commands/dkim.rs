@@ -43,9 +43,9 @@ pub struct Generate {
 }
 
 /// A key that has just been made.
-pub struct NewKey {
-    pub signer: Signer,
-    pub file: PathBuf,
+struct NewKey {
+    signer: Signer,
+    file: PathBuf,
 }
 
 impl Command {
@@ -93,21 +93,20 @@ impl Generate {
 }
 
 /// Makes a key in `folder` for each domain and algorithm, or none if any of them is there already.
-pub fn generate(
+fn generate(
     domains: &[Domain],
     algorithms: &[Algorithm],
     selector: Option<&Selector>,
     folder: &Path,
 ) -> Result<Vec<NewKey>> {
-    let month = || jiff::Timestamp::now().strftime("%Y-%m").to_string();
-    let stem = selector.map_or_else(month, Selector::to_string);
+    let stem = selector.map_or_else(usual_selector, Selector::to_string);
     let mut planned = BTreeMap::new();
     for domain in domains {
         ensure!(domain.literal().is_none(), "{domain} is not a name in the DNS");
         for &algorithm in algorithms {
             let name = if algorithms.len() > 1 { &format!("{stem}-{algorithm}") } else { &stem };
             let selector = Selector::from_text(name).map_err(anyhow::Error::msg)?;
-            let file = folder.join(format!("{selector}._domainkey.{domain}.pem"));
+            let file = key_file(folder, &selector, domain);
             ensure!(!file.exists(), "{} exists already; choose another --selector", file.display());
             planned.insert(file, (domain.clone(), selector, algorithm));
         }
@@ -118,6 +117,15 @@ pub fn generate(
         Ok(NewKey { signer: Signer { domain, selector, key: key.into() }, file })
     };
     planned.into_iter().map(create).collect()
+}
+
+/// The year and month.
+pub fn usual_selector() -> String {
+    jiff::Timestamp::now().strftime("%Y-%m").to_string()
+}
+
+pub fn key_file(folder: &Path, selector: &Selector, domain: &Domain) -> PathBuf {
+    folder.join(format!("{selector}._domainkey.{domain}.pem"))
 }
 
 fn print_records(path: &Path, json: bool) -> Result<()> {

@@ -4,11 +4,13 @@ mod certificates;
 mod config;
 mod dkim;
 mod held;
+mod init;
 mod keys;
 mod link;
 mod list;
 mod local;
 mod queue;
+mod records;
 mod reference;
 mod secret;
 mod sendmail;
@@ -34,6 +36,14 @@ use crate::configuration::DEFAULT_PATH;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a configuration from a profile, make its keys, and print its DNS records
+    Init(Box<init::Arguments>),
+    /// Print the DNS records that the configuration needs
+    Dns {
+        /// Print an object on each line
+        #[arg(long)]
+        json: bool,
+    },
     /// Run every service in the foreground; SIGHUP reloads, SIGTERM stops
     Serve {
         /// Try Pepsi out: keep everything in FOLDER, and send nothing off this machine
@@ -111,6 +121,8 @@ impl Command {
     pub async fn run(self, config: Option<PathBuf>) -> Result<()> {
         let path = config.as_deref().unwrap_or(DEFAULT_PATH.as_ref());
         match self {
+            Self::Init(arguments) => init::run(*arguments, path).await,
+            Self::Dns { json } => records::run(path, json),
             Self::Serve { local: Some(folder) } => {
                 ensure!(
                     config.is_none(),

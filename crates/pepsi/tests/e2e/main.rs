@@ -22,6 +22,7 @@ pub mod lists;
 mod milter;
 mod openpgp;
 mod postfix;
+mod profiles;
 mod queue;
 mod reports;
 mod secrets;

@@ -20,6 +20,8 @@ const DISK_FULL: Reply = Reply::fixed(452, NO_ROOM, "Not enough storage, try lat
 const TROUBLE: Reply = Reply::fixed(451, Status::new(4, 3, 0), "Local problem, try later");
 const NO_SUCH_USER: Reply = Reply::fixed(550, Status::NO_SUCH_MAILBOX, "No such recipient here");
 const NO_RELAYING: Reply = Reply::fixed(554, Status::REFUSED_BY_POLICY, "Relay access denied");
+const FOR_OUR_USERS: Reply =
+    Reply::fixed(550, Status::REFUSED_BY_POLICY, "Only users of this server may write there");
 const LOOP: Reply = Reply::fixed(554, Status::ROUTING_LOOP, "Mail loop: too many Received fields");
 
 /// Whether the store can take on a further message, of `size` bytes as far as is known.
@@ -54,6 +56,8 @@ pub async fn check_recipient(
     match in_time(listener, pipeline.intercept(address, intake.store())).await?.map_err(trouble)? {
         Some(Interception::Take(diversion)) => return Ok(Some(diversion)),
         Some(Interception::Refuse(status, text)) => return Err(Reply::new(550, status, text)),
+        Some(Interception::ForOurUsers) if may_relay => return Ok(None),
+        Some(Interception::ForOurUsers) => return Err(FOR_OUR_USERS),
         None => {}
     }
     let is_local = listener.site.is_local(address.domain());

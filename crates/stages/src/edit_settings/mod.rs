@@ -16,7 +16,7 @@ use pepsi_features::settings::{Catalogue, Change, Scope, Setting};
 use pepsi_mail::state::key;
 use pepsi_mail::{Address, mime};
 use pepsi_pipeline::{
-    Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Site, Stage, compute,
+    Context, Defer, Event, Interception, Kind, Message, Next, Outcome, Setup, Site, Stage, compute,
 };
 use pepsi_store::Store;
 
@@ -89,8 +89,8 @@ impl Stage for EditSettings {
         })
     }
 
-    async fn knows(&self, address: &Address, _: &Store) -> Result<bool, Defer> {
-        Ok(self.is_control(address))
+    async fn intercept(&self, address: &Address, _: &Store) -> Result<Option<Interception>, Defer> {
+        Ok(self.is_control(address).then_some(Interception::ForOurUsers))
     }
 }
 

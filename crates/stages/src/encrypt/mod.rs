@@ -54,6 +54,8 @@ options! {
 
 options! {
     struct Settings {
+        /// Whether the sender's mail is signed and encrypted. Key commands are run either way.
+        enabled: bool = "yes",
         /// What becomes of mail to a recipient without a usable key.
         on_no_key: Fallback = "cleartext",
         /// What becomes of mail whose look-up still fails after `DISCOVERY_LIFETIME`. With `no-key`
@@ -153,6 +155,9 @@ impl Stage for Encrypt {
 impl Run<'_> {
     async fn outcome(self) -> Result<Outcome, Defer> {
         let Self { message, context, .. } = self;
+        if !self.settings.enabled {
+            return Ok(Outcome::advance());
+        }
         if self.is_client_protected().await? {
             let out = CryptoOut { client_protected: true, ..CryptoOut::default() };
             return Ok(Outcome::from(recording(

@@ -67,10 +67,10 @@ fn neither_mynetworks_nor_a_stranger_is_the_owner() -> TestResult {
     let server = answering(Engine::Sqlite).start()?;
     let message = control(&format!("\n{AWAY}"));
     server.send(ANN, &[CONTROL], &message)?;
-    server.connect_from(STRANGER)?.hello()?.send(ANN, &[CONTROL], &message)?;
+    let refusal = server.connect_from(STRANGER)?.hello()?.envelope(ANN, &[CONTROL]).unwrap_err();
+    assert!(format!("{refusal:#}").contains("550 5.7.1"), "{refusal:#}");
     assert!(stored(&server)?.is_empty());
     let [answer] = &mailbox(&server, "ann")?[..] else { anyhow::bail!("expected one answer") };
     assert_eq!(answer.header("Subject").as_deref(), Some("Your settings were not changed"));
-    assert_eq!(mailbox(&server, "pepsi-settings")?.len(), 1);
     Ok(())
 }

@@ -43,7 +43,10 @@ pub struct Dkimpy {
 
 impl Dkimpy {
     pub fn with_keys_of(server: &TestServer) -> TestResult<Self> {
-        let records = server.run(&["dkim", "records", "--json"])?;
+        Self::with_keys(server.run(&["dkim", "records", "--json"])?)
+    }
+
+    pub fn with_keys(records: String) -> TestResult<Self> {
         Ok(Self { folder: tempfile::tempdir()?, records })
     }
 

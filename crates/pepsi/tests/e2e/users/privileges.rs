@@ -90,3 +90,18 @@ fn started_by_a_user_it_acts_only_as_that_user() -> TestResult {
     assert_eq!(server.wait_for_row(|row| row.status == "paused")?.rcpt_to, ["bob@example.org"]);
     server.maildir("ann/Maildir").wait_for_message().map(drop)
 }
+
+#[test]
+fn init_gives_the_user_the_data_and_keeps_the_configuration() -> TestResult {
+    let Some(server) = host("")? else { return Ok(()) };
+    fs::remove_file(server.path("pepsi.conf"))?;
+    let init = "init example.org --postmaster ada@example.org --self-signed --user pepsi";
+    server.run(&Vec::from_iter(init.split(' ')))?;
+
+    let key = files_in(&server.path("data/dkim"))?.remove(0);
+    for file in [server.path("data"), server.path("data/pepsi.sqlite"), key] {
+        assert_eq!(owner(&file)?, PEPSI, "{file:?}");
+    }
+    assert_eq!((owner(server.path("pepsi.conf"))?, owner(server.path("aliases"))?), (0, 0));
+    Ok(())
+}
