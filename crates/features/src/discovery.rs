@@ -137,6 +137,7 @@ fn request_unless_fresh(address: &Address, need: Need, now: Timestamp) -> Statem
     }
 }
 
-fn wait_key(address: &Address) -> String {
+/// What the rows that wait for the key of `address` are parked on.
+pub fn wait_key(address: &Address) -> String {
     format!("keydisc:{}", address.canonical())
 }

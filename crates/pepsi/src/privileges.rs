@@ -31,6 +31,12 @@ pub fn drop_keeping_helper(site: &Site, policy: &Policy) -> Result<()> {
     Ok(user_to_become(site)?.map_or(Ok(()), pepsi_privilege::drop_to)?)
 }
 
+/// The same for a rehearsal, which must not make `DATA_DIR`.
+pub fn drop_leaving_no_trace(site: &Site, policy: &Policy) -> Result<()> {
+    pepsi_privilege::configure(policy);
+    Ok(site.user.as_ref().filter(|_| is_root()).map_or(Ok(()), pepsi_privilege::drop_to)?)
+}
+
 /// For a command: becomes `USER`, so as to leave no file of root's in `DATA_DIR`.
 pub fn drop_all(site: &Site) -> Result<()> {
     Ok(user_to_become(site)?.map_or(Ok(()), Account::assume)?)

@@ -35,6 +35,9 @@ pub struct Pipeline {
 pub struct ConfiguredStage {
     pub name: StageName,
     pub program: Program,
+    pub section: Section,
+    /// The stages that it sends mail to, each with the option that says so.
+    pub edges: Vec<StageReference>,
     pub(crate) exits: Exits,
     pub(crate) max_runtime: Duration,
     pub(crate) code: Box<dyn AnyStage>,
@@ -230,6 +233,8 @@ fn read_stage(
         Some(code) => problems.or(ConfiguredStage {
             name,
             program: Program { acts_outside: code.acts_outside(), ..program },
+            section: section.clone(),
+            edges: vertex.edges.clone(),
             exits,
             max_runtime: common.max_runtime,
             code,

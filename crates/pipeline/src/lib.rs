@@ -7,19 +7,24 @@
 
 mod check;
 mod compute;
+mod conduct;
 mod dispatcher;
 mod graph;
 mod implied;
 mod intake;
 mod interception;
 pub mod operator;
+mod order;
 mod outcome;
 mod public_url;
+mod rehearsal;
 mod site;
 mod stage;
 mod transition;
+mod turn;
 
 pub use compute::{compute, compute_if_large};
+pub use conduct::{Conduct, Fact, Source, Traffic};
 pub use dispatcher::{Dispatcher, Isolation, run_isolated};
 pub use graph::{ConfiguredStage, Pipeline, SharedPipeline, Unprepared};
 pub use implied::Implied;
@@ -29,5 +34,6 @@ pub use outcome::{Next, Outcome};
 pub use pepsi_store::history::{Event, Kind};
 pub use pepsi_store::{Body, Message};
 pub use public_url::PublicUrl;
+pub use rehearsal::{Hop, Rehearsal};
 pub use site::{DispatchOptions, Site};
 pub use stage::{CUSTOM_PROGRAM, Context, Defer, NextStage, Program, Setup, Stage};

@@ -15,7 +15,7 @@ use pepsi_net::http;
 use pepsi_store::{Message, QueueId, Store};
 use tokio::time::Instant;
 
-use crate::{Implied, Interception, Outcome, Site};
+use crate::{Conduct, Implied, Interception, Outcome, Site, Traffic};
 
 /// The [`Stage::NAME`] that stands for every `PROGRAM` that is a path.
 pub const CUSTOM_PROGRAM: &str = "/absolute/path";
@@ -31,8 +31,10 @@ pub trait Stage: Send + Sync + Sized + 'static {
     const SUMMARY: &str;
     const NEXT_STAGE: NextStage = NextStage::Required;
     /// Running it changes something outside the database, so its outcome is committed at once
-    /// and a dry run must skip it.
+    /// and a rehearsal skips it.
     const ACTS_OUTSIDE: bool = false;
+    /// A rehearsal runs it all the same, because it heeds [`Context::is_rehearsal`].
+    const REHEARSES: bool = false;
     /// A message cannot come round through it for ever, so the graph may have a cycle here.
     const ENDS_CYCLES: bool = false;
     /// The stages that come with it unless its options name others.
@@ -59,6 +61,17 @@ pub trait Stage: Send + Sync + Sized + 'static {
     /// For a stage whose options decide [`Stage::ACTS_OUTSIDE`].
     fn acts_outside(&self) -> bool {
         Self::ACTS_OUTSIDE
+    }
+
+    /// What it reads, writes and changes in this kind of mail. `config check` goes by this.
+    fn conduct(&self, _mail: Traffic) -> Vec<Conduct> {
+        Vec::new()
+    }
+
+    /// What a rehearsal takes for its outcome, if it must not run.
+    fn stand_in(&self, _message: &Message) -> Option<Outcome> {
+        let skipped = || Outcome::advance().note("would act outside; taken to change nothing");
+        (Stage::acts_outside(self) && !Self::REHEARSES).then(skipped)
     }
 
     /// A slow stage says how many messages may be in it at once, for each destination. The others
@@ -137,6 +150,13 @@ pub struct Context<'a> {
     pub deadline: Instant,
 }
 
+impl Context<'_> {
+    /// `pepsi explain` is asking: say what would be done outside the database, and do none of it.
+    pub fn is_rehearsal(&self) -> bool {
+        self.store.is_copy()
+    }
+}
+
 /// The stage could not do its work now. The row pauses and is tried again.
 ///
 /// Every error converts to this, so `?` in a stage can only defer.
@@ -204,6 +224,8 @@ impl Program {
 pub(crate) trait AnyStage: Send + Sync {
     fn run<'a>(&'a self, message: &'a Message, context: &'a Context<'a>) -> Running<'a, Outcome>;
     fn acts_outside(&self) -> bool;
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct>;
+    fn stand_in(&self, message: &Message) -> Option<Outcome>;
     fn concurrency(&self) -> Option<usize>;
     fn destination(&self, message: &Message) -> Option<String>;
     fn signers(&self) -> Vec<Signer>;
@@ -225,6 +247,14 @@ impl<S: Stage> AnyStage for S {
 
     fn acts_outside(&self) -> bool {
         Stage::acts_outside(self)
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        Stage::conduct(self, mail)
+    }
+
+    fn stand_in(&self, message: &Message) -> Option<Outcome> {
+        Stage::stand_in(self, message)
     }
 
     fn concurrency(&self) -> Option<usize> {

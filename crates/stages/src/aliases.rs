@@ -13,7 +13,9 @@ use pepsi_features::alias::{self, AliasFile, Resolution, Table};
 use pepsi_features::list;
 use pepsi_mail::state::Bounce;
 use pepsi_mail::{Address, Expansion, Status};
-use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Site, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Site, Stage, Traffic,
+};
 use pepsi_store::Store;
 
 options! {
@@ -76,6 +78,10 @@ impl Stage for Aliases {
         }
         let expansion = Expansion::new(envelope, &message.state, &expanded);
         Ok(failed.into_iter().fold(outcome.and_expanded(Next::advance(), expansion), Outcome::and))
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        Vec::from_iter(mail.is_local.then_some(Conduct::Forwards("NEXT_STAGE")))
     }
 
     async fn knows(&self, address: &Address, _: &Store) -> Result<bool, Defer> {

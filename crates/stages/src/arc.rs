@@ -14,7 +14,10 @@ use pepsi_mail::state::{Verdict, key};
 use pepsi_net::arc::{self, Sealing, Unsealed};
 use pepsi_net::dkim::{KeyOptions, SignedFields, Signer};
 use pepsi_net::dns::Resolver;
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute_if_large};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Message, Next, Outcome, Setup, Source, Stage, Traffic,
+    compute_if_large,
+};
 
 use crate::arc_chain;
 use crate::body_hash::BodyHashes;
@@ -118,6 +121,11 @@ impl Stage for Arc {
             }
         }
         Ok(notes.iter().fold(next.header(header).into(), Outcome::note))
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        let seals = mail.source != Source::Server && self.signer.is_some();
+        Vec::from_iter(seals.then_some(Conduct::Signs))
     }
 
     fn concurrency(&self) -> Option<usize> {

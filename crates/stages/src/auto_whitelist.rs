@@ -12,7 +12,9 @@ use pepsi_features::settings::{self, Whose};
 use pepsi_features::whitelist::{self, Entry, ListName};
 use pepsi_mail::Address;
 use pepsi_mail::state::{Trust, key};
-use pepsi_pipeline::{Context, Defer, Message, Outcome, Setup, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Fact, Message, Outcome, Setup, Source, Stage, Traffic,
+};
 
 options! {
     pub struct AutoWhitelist {
@@ -63,6 +65,10 @@ impl Stage for AutoWhitelist {
         let run = |settings| learn(settings, &owner, message, context);
         settings::apply((Self::NAME, &self.settings), Whose::LocalParty, message, context, run)
             .await
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        mail.if_from(Source::User, &[Conduct::Reads(Fact::Encryption)])
     }
 }
 

@@ -14,7 +14,9 @@ use pepsi_features::keys::{Keyring, PeerKey};
 use pepsi_mail::mime::Part;
 use pepsi_mail::state::{Trust, Verdict, key};
 use pepsi_mail::{Address, Header};
-use pepsi_pipeline::{Context, Defer, Message, Outcome, Setup, Stage, compute};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Fact, Message, Outcome, Setup, Source, Stage, Traffic, compute,
+};
 use pepsi_store::Transaction;
 
 const KEY_FILE: &str = "application/pgp-keys";
@@ -63,6 +65,10 @@ impl Stage for AutocryptLearn {
             }
         }
         Ok(Outcome::advance().write(writes))
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        mail.if_from(Source::Stranger, &[Conduct::Needs(Fact::Decryption)])
     }
 }
 

@@ -11,7 +11,9 @@ use pepsi_features::language::{self, Tag};
 use pepsi_features::settings::{self, Whose};
 use pepsi_mail::state::Bounce;
 use pepsi_mail::{Notify, State, Status};
-use pepsi_pipeline::{Context, Defer, Message, Outcome, Setup, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Fact, Message, Outcome, Setup, Source, Stage, Traffic,
+};
 
 options! {
     pub struct Options {
@@ -81,6 +83,13 @@ impl Stage for BlockLanguage {
             |settings: Arc<Settings>| async move { Ok(self.judge(&settings, message, context)) };
         let options = (Self::NAME, &self.options.settings);
         settings::apply(options, Whose::Recipient, message, context, run).await
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        mail.if_from(
+            Source::Stranger,
+            &[Conduct::Needs(Fact::Language), Conduct::Reads(Fact::Whitelisting)],
+        )
     }
 }
 

@@ -12,7 +12,10 @@ use pepsi_features::settings::{self, Whose};
 use pepsi_features::whitelist::{self, ListName, Row};
 use pepsi_mail::Address;
 use pepsi_mail::state::key;
-use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Event, Fact, Kind, Message, Next, Outcome, Setup, Source, Stage,
+    Traffic,
+};
 
 options! {
     pub struct CheckWhitelist {
@@ -46,6 +49,13 @@ impl Stage for CheckWhitelist {
         }
         let run = |settings| check(settings, message, context);
         settings::apply((Self::NAME, &self.settings), Whose::Recipient, message, context, run).await
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        mail.if_from(
+            Source::Stranger,
+            &[Conduct::Reads(Fact::Decryption), Conduct::Writes(Fact::Whitelisting)],
+        )
     }
 }
 

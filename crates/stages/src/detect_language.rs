@@ -10,7 +10,9 @@ use pepsi_features::language;
 use pepsi_features::settings::{self, Whose};
 use pepsi_mail::mime;
 use pepsi_mail::state::key;
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute_if_large};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Fact, Message, Next, Outcome, Setup, Stage, Traffic, compute_if_large,
+};
 
 options! {
     pub struct DetectLanguage {
@@ -40,6 +42,10 @@ impl Stage for DetectLanguage {
             if settings.enabled { detect(message, context).await } else { Ok(Outcome::advance()) }
         };
         settings::apply((Self::NAME, &self.settings), Whose::Recipient, message, context, run).await
+    }
+
+    fn conduct(&self, _: Traffic) -> Vec<Conduct> {
+        vec![Conduct::Reads(Fact::Decryption), Conduct::Writes(Fact::Language)]
     }
 }
 

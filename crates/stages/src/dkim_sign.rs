@@ -11,7 +11,10 @@ use pepsi_config::{Invalid, choice, options};
 use pepsi_mail::state::key;
 use pepsi_mail::{Domain, mime};
 use pepsi_net::dkim::{self, KeyOptions, Keyring, SignedFields, Signer};
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute_if_large};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Message, Next, Outcome, Setup, Source, Stage, Traffic,
+    compute_if_large,
+};
 
 use crate::body_hash::BodyHashes;
 use crate::seven_bit;
@@ -105,6 +108,11 @@ impl Stage for DkimSign {
             dkim::sign(&signers, &fields.names(&header, oversign), &header, &body_hash, now)
         };
         Ok(Outcome::from(next.header(compute_if_large(&message, sign).await?)).note(note))
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        let signs = mail.source != Source::Stranger || self.scope == Scope::All;
+        Vec::from_iter(signs.then_some(Conduct::Signs))
     }
 
     fn signers(&self) -> Vec<Signer> {

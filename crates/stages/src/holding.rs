@@ -7,7 +7,7 @@ use pepsi_config::{Invalid, StageName, StageReference};
 use pepsi_features::gate::held::{self, reply};
 use pepsi_mail::Address;
 use pepsi_pipeline::{
-    Context, Defer, Interception, Message, NextStage, Outcome, Setup, Site, Stage,
+    Conduct, Context, Defer, Interception, Message, NextStage, Outcome, Setup, Site, Stage, Traffic,
 };
 use pepsi_store::Store;
 
@@ -42,6 +42,14 @@ impl<S: Stage> Stage for Holding<S> {
             Some(outcome) => Ok(outcome),
             None => self.gate.run(message, context).await,
         }
+    }
+
+    fn stand_in(&self, message: &Message) -> Option<Outcome> {
+        self.gate.stand_in(message)
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        self.gate.conduct(mail)
     }
 
     async fn intercept(

@@ -107,6 +107,14 @@ impl Stage for Milter {
         hearing.record.rejected_recipients = (rejected > 0).then_some(rejected as u32);
         Ok(self.conclude(message, hearing, verdict, context))
     }
+
+    fn stand_in(&self, _: &Message) -> Option<Outcome> {
+        let socket = &self.options.socket;
+        Some(
+            Outcome::advance()
+                .note(format!("would consult the filter at {socket}; taken to accept")),
+        )
+    }
 }
 
 /// The conversation.

@@ -13,7 +13,9 @@ use pepsi_features::keys::{Keyring, owner};
 use pepsi_features::settings::{self, Whose};
 use pepsi_mail::state::{Bounce, Crypto, CryptoStore, key};
 use pepsi_mail::{Address, Header, Status};
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Fact, Message, Next, Outcome, Setup, Source, Stage, Traffic, compute,
+};
 
 options! {
     pub struct Options {
@@ -64,6 +66,10 @@ impl Stage for Reencrypt {
         }
         let run = |settings| self.run_with(settings, crypto, message, context);
         settings::apply((Self::NAME, &self.settings), Whose::Recipient, message, context, run).await
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        mail.if_from(Source::Stranger, &[Conduct::Needs(Fact::Decryption)])
     }
 }
 

@@ -6,7 +6,7 @@
 use pepsi_config::{Invalid, options};
 use pepsi_mail::Address;
 use pepsi_net::smtp::Endpoint;
-use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage};
+use pepsi_pipeline::{Conduct, Context, Defer, Message, NextStage, Outcome, Setup, Stage, Traffic};
 use pepsi_smtp::client::Protocol;
 use pepsi_store::Store;
 
@@ -31,6 +31,7 @@ impl Stage for RelayToLmtp {
     const SUMMARY: &str = "Delivers to a mail store, such as Dovecot, by LMTP.";
     const NEXT_STAGE: NextStage = NextStage::Never;
     const ACTS_OUTSIDE: bool = true;
+    const REHEARSES: bool = true;
 
     type Options = Options;
 
@@ -41,6 +42,10 @@ impl Stage for RelayToLmtp {
 
     async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
         Ok(self.0.deliver(message, context).await)
+    }
+
+    fn conduct(&self, _: Traffic) -> Vec<Conduct> {
+        vec![Conduct::Stores]
     }
 
     fn concurrency(&self) -> Option<usize> {

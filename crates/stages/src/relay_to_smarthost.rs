@@ -7,7 +7,7 @@
 use pepsi_config::{Invalid, options};
 use pepsi_mail::Address;
 use pepsi_net::smtp::Endpoint;
-use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage};
+use pepsi_pipeline::{Conduct, Context, Defer, Message, NextStage, Outcome, Setup, Stage, Traffic};
 use pepsi_smtp::client::Protocol;
 use pepsi_store::Store;
 
@@ -41,6 +41,7 @@ impl Stage for RelayToSmarthost {
     const SUMMARY: &str = "Hands messages to another SMTP server.";
     const NEXT_STAGE: NextStage = NextStage::Never;
     const ACTS_OUTSIDE: bool = true;
+    const REHEARSES: bool = true;
 
     type Options = Options;
 
@@ -60,6 +61,10 @@ impl Stage for RelayToSmarthost {
             return Ok(held);
         }
         Ok(self.relay.deliver(message, context).await)
+    }
+
+    fn conduct(&self, _: Traffic) -> Vec<Conduct> {
+        vec![Conduct::Relays]
     }
 
     fn concurrency(&self) -> Option<usize> {

@@ -11,7 +11,8 @@ use pepsi_features::srs::{LONGEST_AGE, Return, Rewriter};
 use pepsi_mail::state::{self, key};
 use pepsi_mail::{Address, Domain, Envelope, Status};
 use pepsi_pipeline::{
-    Context, Defer, Diversion, Interception, Message, Next, Outcome, Setup, Stage,
+    Conduct, Context, Defer, Diversion, Fact, Interception, Message, Next, Outcome, Setup, Stage,
+    Traffic,
 };
 use pepsi_store::{Store, Transaction};
 
@@ -66,6 +67,10 @@ impl Stage for Srs {
             next = next.set(key::SRS, state::Srs { original: original.to_string() });
         }
         Ok(Outcome::from(next).write(writes))
+    }
+
+    fn conduct(&self, _: Traffic) -> Vec<Conduct> {
+        vec![Conduct::Writes(Fact::OwnSender)]
     }
 
     async fn intercept(

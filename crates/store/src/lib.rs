@@ -7,6 +7,7 @@
 mod body;
 mod clock;
 mod commit;
+mod copy;
 mod engine;
 mod error;
 pub mod history;
@@ -62,6 +63,7 @@ struct Shared {
     queue_ids: ids::Counter,
     body_ids: ids::Counter,
     budgets: body::Budgets,
+    is_copy: bool,
 }
 
 impl Store {
@@ -76,6 +78,7 @@ impl Store {
             queue_ids: ids::Counter::new("queue"),
             body_ids: ids::Counter::new("body"),
             budgets: body::Budgets::new(settings.body_memory),
+            is_copy: false,
             settings,
         })))
     }

@@ -112,7 +112,7 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 
 /// One row of a result, whose columns are taken from left to right.
 #[derive(Debug)]
-pub struct Record(std::vec::IntoIter<Value>);
+pub struct Record(pub(crate) std::vec::IntoIter<Value>);
 
 impl Record {
     pub(crate) fn new(values: Vec<Value>) -> Self {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use data_encoding::HEXLOWER;
@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 use super::Error;
 use super::key::Key;
 
+const FOLDER: &str = "secrets";
 const RANDOM_BYTES: usize = 32;
 
 pub struct KeyFile {
@@ -21,7 +22,7 @@ pub struct KeyFile {
 
 impl KeyFile {
     pub fn of(store: &Store, name: &str, generation: u32) -> Self {
-        let folder = store.settings().data_dir.join("secrets");
+        let folder = store.settings().data_dir.join(FOLDER);
         Self { path: folder.join(format!("{name}.{generation}")), folder }
     }
 
@@ -40,6 +41,16 @@ impl KeyFile {
             return Err(self.error(io::Error::other(reason)));
         }
         Ok(Key::new(&text))
+    }
+
+    /// Makes this a link to the file of the same name under another `data_dir`.
+    pub fn link_to(&self, data_dir: &Path) -> Result<(), Error> {
+        let original = data_dir.join(FOLDER).join(self.path.file_name().unwrap_or_default());
+        let link = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+            symlink(fs::canonicalize(&original)?, &self.path)
+        };
+        link().map_err(|cause| Error::File { path: original, cause })
     }
 
     /// Without the white space that copying by hand may change.

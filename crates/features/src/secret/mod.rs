@@ -9,7 +9,7 @@
 mod file;
 mod key;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use jiff::Timestamp;
@@ -182,6 +182,12 @@ impl Generation {
 pub async fn list(store: &Store) -> Result<Vec<Generation>, Error> {
     let select = "SELECT name, generation, fingerprint, created_at FROM secret ORDER BY 1, 2";
     store.query(sql!(select)).await?.into_iter().map(Generation::read).collect()
+}
+
+/// Lets a rehearsal's `copy` read the secrets in `data_dir`. Those that it makes stay its own.
+pub async fn lend(data_dir: &Path, copy: &Store) -> Result<(), Error> {
+    let lend = |it: &Generation| KeyFile::of(copy, &it.name, it.number).link_to(data_dir);
+    list(copy).await?.iter().try_for_each(lend)
 }
 
 /// Adds a generation, and gives it. This needs none of the older files.

@@ -5,13 +5,23 @@ use std::path::Path;
 use anyhow::Result;
 use clap::Subcommand;
 
+use super::graph;
 use crate::configuration::Configuration;
 use crate::say;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Check the file and the pipeline's graph, and name each fault with its line
-    Check,
+    Check {
+        /// Fail also on a warning about the order of the stages
+        #[arg(long)]
+        strict: bool,
+    },
+    /// Draw the pipeline
+    Graph {
+        #[arg(long, value_enum, default_value = "text")]
+        format: graph::Format,
+    },
     /// Print every section, stage and option, as Markdown
     Reference,
 }
@@ -19,15 +29,26 @@ pub enum Command {
 impl Command {
     pub fn run(self, path: &Path) -> Result<()> {
         match self {
-            Self::Check => {
+            Self::Check { strict } => {
                 let pipeline = Configuration::read(path)?.pipeline;
                 let stages = pipeline.stages().count();
-                pipeline.warnings.or(())?;
+                let order = pipeline.order_warnings();
+                let mut faults = pipeline.warnings;
+                if strict {
+                    faults.absorb(order.or(()));
+                } else if !order.is_empty() {
+                    eprintln!("{order}");
+                }
+                faults.or(())?;
                 say!(
                     "{}: ok, {stages} stage{}",
                     path.display(),
                     if stages == 1 { "" } else { "s" }
                 )?;
+            }
+            Self::Graph { format } => {
+                let pipeline = Configuration::read(path)?.pipeline;
+                say!("{}", graph::draw(&pipeline, format).join("\n"))?;
             }
             Self::Reference => say!("{}", super::reference::markdown().trim_end())?,
         }

@@ -3,6 +3,8 @@
 mod certificates;
 mod config;
 mod dkim;
+mod explain;
+mod graph;
 mod held;
 mod init;
 mod keys;
@@ -65,12 +67,14 @@ pub enum Command {
     },
     /// Show the listeners' certificates, or renew one now
     Certificates(certificates::Arguments),
-    /// Check the configuration, or print its reference
+    /// Check the configuration, draw its pipeline, or print its reference
     #[command(subcommand)]
     Config(config::Command),
     /// Make keys for DKIM and ARC, and print their DNS records
     #[command(subcommand)]
     Dkim(dkim::Command),
+    /// Show what would happen to a message, without sending or storing anything
+    Explain(explain::Arguments),
     /// See, release and delete the mail that gates hold
     #[command(subcommand)]
     Held(held::Command),
@@ -140,6 +144,7 @@ impl Command {
             Self::Certificates(arguments) => arguments.run(path).await,
             Self::Config(command) => command.run(path),
             Self::Dkim(command) => command.run(path),
+            Self::Explain(arguments) => arguments.run(path).await,
             Self::Held(command) => command.run(path).await,
             Self::Keys(command) => command.run(path).await,
             Self::Link(command) => command.run(path).await,

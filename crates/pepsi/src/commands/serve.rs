@@ -121,7 +121,9 @@ pub async fn run_isolated(path: &Path, id: QueueId) -> Result<()> {
 }
 
 fn log_warnings(pipeline: &Pipeline) {
-    pipeline.warnings.to_string().lines().for_each(|line| tracing::warn!("{line}"));
+    for warnings in [&pipeline.warnings, &pipeline.order_warnings()] {
+        warnings.to_string().lines().for_each(|line| tracing::warn!("{line}"));
+    }
 }
 
 /// Each connection is a file, and the usual soft limit is only 1,024.

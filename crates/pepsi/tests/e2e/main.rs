@@ -21,6 +21,7 @@ mod lifecycle;
 pub mod lists;
 mod milter;
 mod openpgp;
+mod order;
 mod postfix;
 mod profiles;
 mod queue;

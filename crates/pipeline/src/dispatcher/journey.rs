@@ -1,20 +1,17 @@
 //! One claimed row's way through the stages, until it leaves the queue or has to wait.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use pepsi_mail::state::key;
-use pepsi_store::history::{Event, Kind};
-use pepsi_store::{Error, Hold, ISOLATED_LANE, QueueId, Row, Status, later};
-use tokio::time::Instant;
+use pepsi_store::{Error, ISOLATED_LANE, QueueId, Row, Status};
 
 use super::{Permit, Runner, Ticket};
 use crate::graph::Exits;
 use crate::outcome::Step;
 use crate::transition::Progress;
-use crate::{ConfiguredStage, Context, Defer, Next, Outcome, Pipeline};
+use crate::turn::Turn;
+use crate::{ConfiguredStage, Next, Outcome, Pipeline};
 
 /// How many successors of one row are run at once; the others wait their turn in the database.
 const CLAIMED_SUCCESSORS: usize = 16;
@@ -58,7 +55,7 @@ impl<'a> Journey<'a> {
                 // Another node may be running it. If not, the scheduler finds it and requeues it.
                 return;
             }
-            let mut outcome = self.run_stage(stage).await;
+            let mut outcome = self.turn().run(stage).await;
             permit.take().into_iter().for_each(|permit| permit.leave(outcome.destination_is_down));
             if !stage.program.acts_outside {
                 match self.progress.fold(outcome, &stage.exits, self.runner.store.now()) {
@@ -68,7 +65,9 @@ impl<'a> Journey<'a> {
             }
             match self.commit(&outcome, &stage.exits, CLAIMED_SUCCESSORS).await {
                 Err(Error::Guard) if reruns < GUARD_RERUNS => reruns += 1,
-                Err(error @ Error::Guard) => return self.end(self.defer(error.into())).await,
+                Err(error @ Error::Guard) => {
+                    return self.end(self.turn().defer(error.into())).await;
+                }
                 Err(error @ Error::Data(_)) => {
                     return self
                         .end(Next::fail(format!("its outcome cannot be stored: {error}")))
@@ -94,58 +93,8 @@ impl<'a> Journey<'a> {
         permit.is_some() && !self.runner.stopping.is_cancelled()
     }
 
-    async fn run_stage(&self, stage: &ConfiguredStage) -> Outcome {
-        let (row, store) = (&self.progress.row, &self.runner.store);
-        let max_hops = self.pipeline.options.max_hops;
-        if row.hops >= max_hops {
-            return Next::fail(format!("it has passed {max_hops} stages (MAX_HOPS), so it loops"))
-                .into();
-        }
-        let limit = Instant::now() + stage.max_runtime;
-        let context = Context {
-            store,
-            site: &self.pipeline.site,
-            id: row.id,
-            stage: &stage.name,
-            now: store.now(),
-            arrived_at: row.arrived_at,
-            entered_at: row.entered_at,
-            released: row.hold == Some(Hold::Released),
-            deadline: limit - stage.max_runtime / 10,
-        };
-        let run = AssertUnwindSafe(async {
-            let outcome = stage.code.run(&row.message, &context).await?;
-            self.pipeline.divert_reports(outcome, store).await
-        });
-        match tokio::time::timeout_at(limit, run.catch_unwind()).await {
-            Ok(Ok(Ok(outcome))) => outcome,
-            Ok(Ok(Err(defer))) => self.defer(defer),
-            Ok(Err(panic)) => {
-                let text = panic.downcast_ref::<String>().map(String::as_str);
-                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-                Next::fail(format!("the stage crashed: {text}")).into()
-            }
-            Err(_) => {
-                let reason =
-                    format!("the stage ran longer than MAX_RUNTIME ({:?})", stage.max_runtime);
-                Next::time_out(reason).into()
-            }
-        }
-    }
-
-    /// Pauses with a back-off, or fails once the row has been deferred for its whole lifetime.
-    pub fn defer(&self, reason: Defer) -> Outcome {
-        let (row, options) = (&self.progress.row, &self.pipeline.options);
-        let now = self.runner.store.now();
-        let wait = options.defer_retry.get(row.deferrals as usize);
-        if wait.is_none() && now >= later(row.entered_at, options.defer_lifetime) {
-            return Next::fail(format!("deferred for longer than DEFER_LIFETIME: {reason}")).into();
-        }
-        tracing::warn!(id = %row.id, stage = %row.stage, "deferred: {reason}");
-        let wait = wait.or(options.defer_retry.last()).copied().unwrap_or_default();
-        let next =
-            Next::from(Step::Defer(later(now, wait))).set(key::LAST_ERROR, reason.to_string());
-        Outcome::from(next).record(Event::new(Kind::Deferred, reason.to_string()))
+    pub fn turn(&self) -> Turn<'_> {
+        Turn { store: &self.runner.store, pipeline: self.pipeline, row: &self.progress.row }
     }
 
     /// Commits an outcome that no stage made, so that there is nothing to run again.

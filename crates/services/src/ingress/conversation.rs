@@ -66,6 +66,35 @@ pub fn begin_as(
     listener: Arc<Listener>,
     shared: &Arc<Shared>,
 ) -> impl Future<Output = ()> + use<> {
+    let (conversation, seat) = prepare(stream, client, is_in_mynetworks, listener, shared);
+    conversation.run(seat, uid)
+}
+
+/// For a rehearsal: the client is taken to have logged in as `identity`, and to use TLS if it can.
+pub async fn pretend(
+    identity: Option<Identity>,
+    stream: Stream,
+    client: Option<IpAddr>,
+    is_in_mynetworks: bool,
+    listener: Arc<Listener>,
+    shared: &Arc<Shared>,
+) {
+    let (mut conversation, seat) = prepare(stream, client, is_in_mynetworks, listener, shared);
+    identity.into_iter().for_each(|identity| conversation.standing.log_in(identity));
+    if conversation.listener.options.mode != Mode::Plain {
+        let (version, cipher) = ("TLSv1.3".into(), "TLS_AES_256_GCM_SHA384".into());
+        conversation.tls = Some(OriginTls { version, cipher, sni: None });
+    }
+    conversation.run(seat, None).await;
+}
+
+fn prepare(
+    stream: Stream,
+    client: Option<IpAddr>,
+    is_in_mynetworks: bool,
+    listener: Arc<Listener>,
+    shared: &Arc<Shared>,
+) -> (Box<Conversation>, Result<Seat, Reply>) {
     let limits = &listener.ingress;
     let (auth, standing) =
         (&listener.options.auth, Standing::new(&listener, client, is_in_mynetworks));
@@ -99,7 +128,7 @@ pub fn begin_as(
         screen: Screen::default(),
         diversions: Diversions::new(),
     });
-    conversation.run(seat, uid)
+    (conversation, seat)
 }
 
 impl Conversation {
@@ -310,9 +339,14 @@ impl Conversation {
     async fn commit(&mut self, transaction: &Transaction, rest: &[u8]) -> Result<Accepted, Reply> {
         let draft = self.extended_draft(rest).await?;
         let (envelope, mut origin) = (&transaction.envelope, self.origin(transaction));
-        let mut checked = match self.checks.take() {
-            Some(checks) => {
-                let (findings, store) = (checks.finish().await?, self.shared.intake.store());
+        let findings = match self.checks.take() {
+            Some(checks) => Some(checks.finish().await?),
+            None => (self.shared.verdicts.filter(|_| !self.standing.may_relay()))
+                .map(|stated| stated.findings(envelope, &draft.header)),
+        };
+        let mut checked = match findings {
+            Some(findings) => {
+                let store = self.shared.intake.store();
                 findings.judge(&self.listener, store, envelope, &mut origin).await?
             }
             None => Checked::default(),
@@ -433,7 +467,7 @@ impl Conversation {
         let helo = self.session.hello().map_or("", |hello| &hello.name);
         let begin =
             || Checks::begin(&self.listener, &self.shared.intake, self.client, helo, envelope);
-        (!self.standing.may_relay()).then(begin)
+        (!self.standing.may_relay() && self.shared.verdicts.is_none()).then(begin)
     }
 
     /// Such as `mail.example.com [192.0.2.1]`.

@@ -80,6 +80,12 @@ struct Findings {
     elapsed: Duration,
 }
 
+/// Leaves the listener without filters, and gives those that it had.
+pub(super) fn take_all(listener: &mut Listener) -> Vec<Socket> {
+    let own = listener.options.milters.replace(Sockets(Vec::new()));
+    own.unwrap_or_else(|| listener.ingress.filtering.milters.clone()).0
+}
+
 impl Milters {
     /// `None` if the listener has no filters.
     pub fn of(listener: &Arc<Listener>, dns: impl FnOnce() -> Resolver) -> Option<Box<Self>> {

@@ -12,6 +12,7 @@ mod milters;
 mod policy;
 mod proxy;
 mod received;
+pub mod rehearsal;
 mod screen;
 mod sender;
 pub mod sendmail;
@@ -55,13 +56,14 @@ struct Shared {
     logins: Throttle,
     sessions: TaskTracker,
     stop: CancellationToken,
+    /// What a rehearsal states in place of the sender checks.
+    verdicts: Option<sender::Stated>,
 }
 
 impl Ingress {
     /// Binds every listener, then serves.
     pub async fn start(mut config: Config, intake: Intake) -> Result<Self, BindError> {
-        let (seats, meters, logins, sessions, stop) = Default::default();
-        let shared = Arc::new(Shared { intake, seats, meters, logins, sessions, stop });
+        let shared = Arc::new(Shared::new(intake));
         let acceptors = shared.acceptors();
         acceptors.bind_new(&config.listeners, &mut config.ports)?;
         let sendmail = sendmail::Service::start(config.sendmail.clone(), shared.clone()).await;
@@ -96,6 +98,11 @@ impl Ingress {
 }
 
 impl Shared {
+    fn new(intake: Intake) -> Self {
+        let (seats, meters, logins, sessions, stop) = Default::default();
+        Self { intake, seats, meters, logins, sessions, stop, verdicts: None }
+    }
+
     fn acceptors(self: &Arc<Self>) -> Acceptors<Listener> {
         let shared = self.clone();
         Acceptors::new(move |stream, peer, listener| admit(stream, peer, listener, &shared))

@@ -22,7 +22,9 @@ use pepsi_mail::Address;
 use pepsi_mail::compose::unique_token;
 use pepsi_mail::state::{Payment, key};
 use pepsi_net::taler::{self, Amount, Merchant};
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Fact, Message, Next, Outcome, Setup, Source, Stage, Traffic,
+};
 use pepsi_store::later;
 
 options! {
@@ -88,6 +90,18 @@ impl Stage for AntiSpam {
         let run = |settings| self.run_with(settings, message, context);
         let options = (Self::NAME, &self.options.settings);
         settings::apply(options, Whose::Recipient, message, context, run).await
+    }
+
+    /// The merchant is asked only once the row has an order.
+    fn stand_in(&self, message: &Message) -> Option<Outcome> {
+        let paid = || Next::advance().set(key::PAID, true).set(key::SPAM, false);
+        let note = "would ask the sender to pay, and wait for the merchant's word; taken as paid";
+        let must_pay = message.state.has(key::PAYMENT) && !message.state.is(key::PAID);
+        must_pay.then(|| Outcome::from(paid()).note(note))
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        mail.if_from(Source::Stranger, &[Conduct::Reads(Fact::Whitelisting)])
     }
 
     fn concurrency(&self) -> Option<usize> {

@@ -15,7 +15,9 @@ use pepsi_config::{Invalid, Size, choice, options, text};
 use pepsi_mail::compose::Letter;
 use pepsi_mail::state::{self, BounceKind, key};
 use pepsi_mail::{Address, Envelope, Ret, State, Status, clean};
-use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Stage, Traffic,
+};
 
 use self::report::{Entry, Part};
 use self::template::{RecipientVariables, Template, Variables, Wording};
@@ -86,6 +88,10 @@ impl Stage for Bounce {
             outcome = outcome.record(event.to(message.envelope.addresses()));
         }
         Ok(outcome)
+    }
+
+    fn conduct(&self, _: Traffic) -> Vec<Conduct> {
+        vec![Conduct::Reissues]
     }
 }
 

@@ -98,7 +98,7 @@ impl Condition {
 }
 
 impl Operand {
-    fn value<'a>(&'a self, facts: &Facts<'a>) -> Cow<'a, Value> {
+    pub fn value<'a>(&'a self, facts: &Facts<'a>) -> Cow<'a, Value> {
         Cow::Owned(match self {
             Self::Literal(value) => return Cow::Borrowed(value),
             // Outside the database, the envelope carries this key.

@@ -4,12 +4,15 @@
 //! message. Never fails, and is safe to rerun.
 
 mod condition;
+mod foresight;
 mod names;
 mod parse;
 
 use pepsi_config::{Invalid, StageName, options};
 use pepsi_mail::Address;
-use pepsi_pipeline::{Context, Defer, Message, Next, NextStage, Outcome, Setup, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Message, Next, NextStage, Outcome, Setup, Source, Stage, Traffic,
+};
 
 use self::condition::{Condition, Facts};
 use crate::split;
@@ -36,17 +39,32 @@ impl Stage for If {
         Ok(options)
     }
 
-    async fn run(&self, message: &Message, _: &Context<'_>) -> Result<Outcome, Defer> {
-        Ok(match self.condition.is_per_recipient() {
+    async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
+        let outcome = match self.condition.is_per_recipient() {
             true => {
                 split::by_stage(&message.envelope, |address| self.choose(message, Some(address)))
             }
             false => Next::goto(self.choose(message, None)).into(),
-        })
+        };
+        Ok(if context.is_rehearsal() { outcome.note(self.reasons(message)) } else { outcome })
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        let exit = match self.condition.holds_for(mail) {
+            Some(true) => Conduct::Takes("THEN_STAGE"),
+            Some(false) => Conduct::Takes("ELSE_STAGE"),
+            None => Conduct::Chooses,
+        };
+        let needs = Vec::from_iter(self.condition.facts().map(Conduct::Needs));
+        [mail.if_from(Source::Stranger, &needs), vec![exit]].concat()
     }
 }
 
 impl If {
+    fn reasons(&self, Message { state, envelope, header, .. }: &Message) -> String {
+        self.condition.values(&Facts { state, envelope, header, recipient: None })
+    }
+
     fn choose(&self, message: &Message, recipient: Option<&Address>) -> &StageName {
         let Message { state, envelope, header, .. } = message;
         match self.condition.holds(&Facts { state, envelope, header, recipient }) {

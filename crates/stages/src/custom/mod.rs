@@ -19,7 +19,9 @@ use std::time::Duration;
 use answer::{Answer, Scope};
 use file::MessageFile;
 use pepsi_config::{Invalid, OptionDoc, Reader, Size, StageName, options};
-use pepsi_pipeline::{Context, Defer, Message, Next, NextStage, Outcome, Setup, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Message, Next, NextStage, Outcome, Setup, Stage, Traffic,
+};
 use pepsi_privilege::Account;
 use pepsi_store::Store;
 use pool::Pool;
@@ -72,7 +74,6 @@ impl pepsi_config::Options for Options {
 pub struct Custom {
     options: Options,
     pool: Pool,
-    folder: PathBuf,
 }
 
 impl Stage for Custom {
@@ -93,17 +94,19 @@ impl Stage for Custom {
             user: own.user.as_ref().map(|user| user.name.clone()),
             max_answer_size: own.max_answer_size.0,
         });
-        Ok(Self { options, pool, folder: setup.site.data_dir.join("workers") })
+        Ok(Self { options, pool })
     }
 
-    async fn prepare(&self, _: &Store) -> Result<(), Defer> {
-        file::prepare_folder(&self.folder)
-            .map_err(|error| Defer::new(format!("{}: {error}", self.folder.display())))
+    async fn prepare(&self, store: &Store) -> Result<(), Defer> {
+        let folder = folder(store);
+        file::prepare_folder(&folder)
+            .map_err(|error| Defer::new(format!("{}: {error}", folder.display())))
     }
 
     async fn run(&self, message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
         let Options { program, own, stages, .. } = &self.options;
-        let file = MessageFile::write(&self.folder, message, context.store, own.user.is_some());
+        let folder = folder(context.store);
+        let file = MessageFile::write(&folder, message, context.store, own.user.is_some());
         let file = file.await?;
         let request = self.request(message, context, file.path());
         let scope = Scope { message, context, stages, max_lifetime: own.max_lifetime };
@@ -130,6 +133,18 @@ impl Stage for Custom {
         Ok(Next::fail(format!("{} {fault}", program.display())).into())
     }
 
+    fn stand_in(&self, _: &Message) -> Option<Outcome> {
+        let Options { program, own, stages, .. } = &self.options;
+        let outcome =
+            if stages.contains_key("NEXT_STAGE") { Outcome::advance() } else { Outcome::finish() };
+        own.acts_outside
+            .then(|| outcome.note(format!("would run {}, which acts outside", program.display())))
+    }
+
+    fn conduct(&self, _: Traffic) -> Vec<Conduct> {
+        vec![Conduct::Unknown, Conduct::Chooses]
+    }
+
     fn acts_outside(&self) -> bool {
         self.options.own.acts_outside
     }
@@ -137,6 +152,11 @@ impl Stage for Custom {
     fn concurrency(&self) -> Option<usize> {
         Some(self.options.own.workers.get())
     }
+}
+
+/// Where messages are laid out for the workers. A rehearsal has a folder of its own.
+fn folder(store: &Store) -> PathBuf {
+    store.settings().data_dir.join("workers")
 }
 
 impl Custom {

@@ -21,7 +21,9 @@ use pepsi_mail::Status;
 use pepsi_mail::state::{
     Bounce, Crypto, CryptoIn, Decryption, SignatureStatus, Trust, Verdict, key,
 };
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Fact, Message, Next, Outcome, Setup, Source, Stage, Traffic, compute,
+};
 use pepsi_store::{Store, Transaction};
 
 use self::keys::Holder;
@@ -101,6 +103,11 @@ impl Stage for Decrypt {
         }
         let run = |policy| self.examine(message, context, policy);
         settings::apply((Self::NAME, &self.policy), Whose::Recipient, message, context, run).await
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        let opens = (mail.is_local && mail.source != Source::Server).then_some(Conduct::Opens);
+        opens.into_iter().chain([Conduct::Writes(Fact::Decryption)]).collect()
     }
 }
 

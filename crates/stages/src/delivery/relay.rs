@@ -15,7 +15,7 @@ use pepsi_smtp::client::{Introduction, Login, Phase, Protocol, StartTls};
 use pepsi_store::Store;
 
 use super::verify::{Verifier, VerifyOptions};
-use super::{Attempt, Hop, Schedule};
+use super::{Attempt, Fate, Hop, Schedule};
 
 /// How long a host that gave no session is tried last, so that not every message waits for it.
 const DEMOTION_SECONDS: i64 = 60;
@@ -89,6 +89,10 @@ impl Relay {
     }
 
     pub async fn deliver(&self, message: &Message, context: &Context<'_>) -> Outcome {
+        if context.is_rehearsal() {
+            let fates = vec![self.intention(); message.envelope.recipients.len()];
+            return self.schedule.conclude(message, context, fates);
+        }
         let mut attempt = Attempt::new(message, context);
         let mut was_turned_away = false;
         for host in self.in_order(context.now) {
@@ -121,6 +125,13 @@ impl Relay {
         let Some(verifier) = &self.verifier else { return Ok(false) };
         let hops: Vec<_> = self.in_order(store.now()).into_iter().map(|host| &host.hop).collect();
         verifier.knows(address, &hops, store).await
+    }
+
+    fn intention(&self) -> Fate {
+        let hosts = Vec::from_iter(self.hosts.iter().map(|host| host.hop.server().to_string()));
+        let proviso =
+            if self.verifier.is_some() { ", if that knew the recipient at RCPT" } else { "" };
+        Fate::delivered(format_args!("would hand it to {}{proviso}", hosts.join(" or ")))
     }
 
     fn in_order(&self, now: Timestamp) -> Vec<&Member> {

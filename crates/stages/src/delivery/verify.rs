@@ -81,6 +81,10 @@ impl Verifier {
         if verify_domains.as_ref().is_some_and(|domains| !domains.contains(address.domain())) {
             return Ok(false);
         }
+        // A rehearsal connects to no peer.
+        if store.is_copy() {
+            return Ok(true);
+        }
         let is_stale =
             |it: &Arc<OnceCell<Answer>>| it.get().is_some_and(|it| store.now() >= it.expiry);
         let entry =

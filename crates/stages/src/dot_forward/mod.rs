@@ -17,7 +17,9 @@ use std::time::Duration;
 use pepsi_config::{Invalid, StageName, options, text};
 use pepsi_mail::state::{self, key};
 use pepsi_mail::{Address, Expansion, Recipient, Status};
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Site, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Message, Next, Outcome, Setup, Site, Stage, Traffic,
+};
 use pepsi_privilege::Account;
 use pepsi_store::Store;
 use tokio::time::Instant;
@@ -62,6 +64,7 @@ impl Stage for DotForward {
     const NAME: &str = "dot-forward";
     const SUMMARY: &str = "Obeys the `~/.forward` files of system users.";
     const ACTS_OUTSIDE: bool = true;
+    const REHEARSES: bool = true;
     const ENDS_CYCLES: bool = true;
 
     type Options = Options;
@@ -100,6 +103,10 @@ impl Stage for DotForward {
                 self.conclude(&visit, vec![Fate::undelivered(MAIL_SYSTEM_ERROR, reason)])
             }
         })
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        Vec::from_iter(mail.is_local.then_some(Conduct::Forwards("FORWARD_STAGE")))
     }
 
     fn concurrency(&self) -> Option<usize> {
@@ -257,6 +264,9 @@ impl DotForward {
                 Place::Command { user: user.clone(), line, variables }
             }
         };
+        if context.is_rehearsal() {
+            return Some(Fate::delivered(format_args!("would deliver it to {target}")));
+        }
         let limit = Instant::now().checked_add(self.options.time_limit);
         let deadline = limit.map_or(context.deadline, |limit| limit.min(context.deadline));
         let ending = mailbox::deliver((user, to), place, message, context, deadline).await;

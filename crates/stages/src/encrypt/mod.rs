@@ -22,7 +22,9 @@ use pepsi_features::keys::Keyring;
 use pepsi_features::settings::{self, Whose};
 use pepsi_mail::state::{Bounce, Cipher, Crypto, CryptoOut, Protection, ProtectionOutcome, key};
 use pepsi_mail::{Header, Status};
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Setup, Stage, compute};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Fact, Message, Next, Outcome, Setup, Source, Stage, Traffic, compute,
+};
 use pepsi_store::{Store, Transaction};
 
 use self::author::Author;
@@ -149,6 +151,13 @@ impl Stage for Encrypt {
         let outcome =
             settings::apply((Self::NAME, &options.settings), whose, message, context, run);
         Ok(note.into_iter().fold(outcome.await?, Outcome::note))
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        // It seals mail only for the recipients that the submitter named.
+        let rewrites =
+            (mail.source == Source::User && !mail.is_forwarded).then_some(Conduct::Rewrites);
+        rewrites.into_iter().chain([Conduct::Writes(Fact::Encryption)]).collect()
     }
 }
 

@@ -21,7 +21,9 @@ use pepsi_config::{Invalid, choice, options};
 use pepsi_mail::Domain;
 use pepsi_net::dns::Resolver;
 use pepsi_net::smtp::Timeouts;
-use pepsi_pipeline::{Context, Defer, Message, Next, NextStage, Outcome, Setup, Stage};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Fact, Message, Next, NextStage, Outcome, Setup, Source, Stage, Traffic,
+};
 use policy_file::{Level, PolicyFile, Rule};
 use sts::StsCache;
 use tour::Tour;
@@ -82,6 +84,7 @@ impl Stage for RelayToInternet {
     const SUMMARY: &str = "Delivers messages to the mail exchangers of their recipients' domains.";
     const NEXT_STAGE: NextStage = NextStage::Never;
     const ACTS_OUTSIDE: bool = true;
+    const REHEARSES: bool = true;
 
     type Options = Options;
 
@@ -110,6 +113,15 @@ impl Stage for RelayToInternet {
         }
         let groups = message.envelope.split_by(|recipient| recipient.address.domain().clone());
         Ok(groups.into_iter().map(|(_, part)| Next::goto(context.stage).envelope(part)).collect())
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        let is_foreign = mail.source == Source::Stranger && mail.is_forwarded && !mail.is_local;
+        is_foreign
+            .then_some(Conduct::Needs(Fact::OwnSender))
+            .into_iter()
+            .chain([Conduct::Relays])
+            .collect()
     }
 
     fn concurrency(&self) -> Option<usize> {

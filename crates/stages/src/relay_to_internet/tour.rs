@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 use super::RelayToInternet;
 use super::exchangers::{self, Exchanger, Exchangers};
 use super::security::{Demands, SECURITY_FAILURE, Security, UNLISTED};
-use crate::delivery::Attempt;
+use crate::delivery::{Attempt, Fate};
 
 /// After this many servers have put a recipient off, the others would say the same.
 const MAX_SESSIONS: usize = 2;
@@ -63,7 +63,10 @@ impl<'a> Tour<'a> {
 
     pub async fn run(mut self) -> Outcome {
         if let Some(exchangers) = self.prepare().await {
-            self.visit_all(&exchangers).await;
+            match self.attempt.context.is_rehearsal() {
+                true => self.attempt.decide(&self.intention(&exchangers)),
+                false => self.visit_all(&exchangers).await,
+            }
         }
         let is_down = self.was_turned_away && self.attempt.sessions == 0;
         let outcome = self.attempt.conclude(&self.stage.schedule);
@@ -80,13 +83,21 @@ impl<'a> Tour<'a> {
         let answer = self.look_up("MX", domain, resolver.validated_mx(domain)).await?;
         let chosen = Exchangers::choose(domain, answer, &self.attempt.context.site.hostname);
         let exchangers = chosen.map_err(|fate| self.attempt.decide(&fate)).ok()?;
-        if self.demands.heeds_domain {
+        // The MTA-STS policy would be fetched from the recipient's web server.
+        if self.demands.heeds_domain && !self.attempt.context.is_rehearsal() {
             if resolver.lacks_dnssec() {
                 self.attempt.note("DANE is not checked: the name servers do not support DNSSEC");
             }
             self.discover_sts().await?;
         }
         Some(exchangers)
+    }
+
+    fn intention(&self, exchangers: &Exchangers) -> Fate {
+        let hosts = Vec::from_iter(exchangers.hosts.iter().map(|host| &*host.name)).join(" or ");
+        let level =
+            self.stage.policy_file.rule(self.domain).unwrap_or(&self.stage.default_rule).level;
+        Fate::delivered(format_args!("would hand it to {hosts}, with the TLS policy {level}"))
     }
 
     async fn discover_sts(&mut self) -> Option<()> {

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use pepsi_config::{Invalid, options};
 use pepsi_mail::{Address, Status};
-use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage};
+use pepsi_pipeline::{Conduct, Context, Defer, Message, NextStage, Outcome, Setup, Stage, Traffic};
 use pepsi_privilege::Account;
 use pepsi_store::Store;
 use tokio::time::Instant;
@@ -47,6 +47,7 @@ impl Stage for RelayToMaildir {
     const SUMMARY: &str = "Delivers into a Maildir for each recipient.";
     const NEXT_STAGE: NextStage = NextStage::Never;
     const ACTS_OUTSIDE: bool = true;
+    const REHEARSES: bool = true;
 
     type Options = Options;
 
@@ -62,6 +63,10 @@ impl Stage for RelayToMaildir {
             fates.push(self.deliver(address, message, context).await);
         }
         Ok(self.options.schedule.conclude(message, context, fates))
+    }
+
+    fn conduct(&self, _: Traffic) -> Vec<Conduct> {
+        vec![Conduct::Stores]
     }
 
     fn concurrency(&self) -> Option<usize> {
@@ -114,6 +119,10 @@ impl RelayToMaildir {
                 );
             }
         };
+        if context.is_rehearsal() {
+            let owner = owner.map(|owner| format!(" as {}", owner.name)).unwrap_or_default();
+            return Fate::delivered(format_args!("would store it in {}{owner}", maildir.display()));
+        }
         if Instant::now() >= context.deadline {
             return Fate::undelivered(MAIL_SYSTEM_ERROR, "the time for this attempt ran out");
         }

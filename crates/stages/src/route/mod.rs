@@ -6,7 +6,7 @@ mod map;
 
 use pepsi_config::{Invalid, StageName, options};
 use pepsi_mail::Address;
-use pepsi_pipeline::{Context, Defer, Message, NextStage, Outcome, Setup, Stage};
+use pepsi_pipeline::{Conduct, Context, Defer, Message, NextStage, Outcome, Setup, Stage, Traffic};
 use pepsi_store::Store;
 
 use self::map::TransportMap;
@@ -42,6 +42,10 @@ impl Stage for Route {
                 None => &self.remote_stage,
             }
         }))
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        vec![Conduct::Takes(if mail.is_local { "LOCAL_STAGE" } else { "REMOTE_STAGE" })]
     }
 
     async fn knows(&self, address: &Address, _: &Store) -> Result<bool, Defer> {

@@ -18,7 +18,8 @@ use pepsi_features::whitelist::ListName;
 use pepsi_features::{auto_reply, gate};
 use pepsi_mail::{Address, Status};
 use pepsi_pipeline::{
-    Context, Defer, Diversion, Interception, Message, Outcome, Setup, Site, Stage,
+    Conduct, Context, Defer, Diversion, Fact, Interception, Message, Outcome, Setup, Site, Source,
+    Stage, Traffic,
 };
 use pepsi_store::Store;
 
@@ -97,6 +98,10 @@ impl Stage for Secretary {
         };
         settings::apply((Self::NAME, &options.settings), Whose::Recipient, message, context, run)
             .await
+    }
+
+    fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
+        mail.if_from(Source::Stranger, &[Conduct::Reads(Fact::Whitelisting)])
     }
 
     async fn intercept(

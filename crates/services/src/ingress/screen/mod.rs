@@ -34,7 +34,7 @@ options! {
         /// Recipients from one IPv4 address or IPv6 /64, unknown ones included.
         max_recipient_rate: Option<Rate>,
         dnsbl: Dnsbl,
-        greylist: Greylist,
+        pub greylist: Greylist,
     }
 }
 

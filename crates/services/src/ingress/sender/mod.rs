@@ -7,6 +7,7 @@
 
 mod field;
 mod findings;
+mod stated;
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -26,6 +27,7 @@ use pepsi_net::auth::{Lookups, Unanswered};
 use pepsi_net::dns::Resolver;
 use pepsi_pipeline::{Intake, compute};
 use pepsi_smtp::Reply;
+pub use stated::Stated;
 use tokio_util::task::AbortOnDropHandle as Task;
 
 use super::config::Listener;

@@ -65,6 +65,44 @@ impl Mail {
         }
     }
 
+    /// Makes one attempt. Gives the recipients that are refused, for good or for now, with the reply.
+    pub(in crate::ingress) async fn rehearse(
+        &self,
+        stream: impl Duplex,
+        helo: &str,
+    ) -> io::Result<Vec<(Address, String)>> {
+        let mut connection = Connection(BufReader::new(stream));
+        let line = |command: String| (command + "\r\n").into_bytes();
+        let to_all = |bytes| (None, bytes);
+        let steps =
+            [Vec::new(), line(format!("EHLO {helo}")), line(self.mail_command())].map(to_all);
+        let recipients = self.envelope.recipients.iter();
+        let steps = (steps.into_iter())
+            .chain(recipients.map(|to| (Some(&to.address), line(rcpt_command(to)))))
+            .chain([line("DATA".into()), self.data()].map(to_all));
+        let (mut open, mut refused) = (Vec::from_iter(self.envelope.addresses()), Vec::new());
+        for (recipient, bytes) in steps {
+            let reply = connection.exchange(&bytes).await?;
+            if reply.code >= 400 {
+                let is_hit =
+                    |to: &mut &Address| reply.code == 421 || recipient.is_none_or(|it| it == *to);
+                refused
+                    .extend(open.extract_if(.., is_hit).map(|to| (to.clone(), reply.to_string())));
+            }
+            if open.is_empty() {
+                break;
+            }
+        }
+        Ok(refused)
+    }
+
+    fn data(&self) -> Vec<u8> {
+        let (mut encoder, mut data) = (DataEncoder::default(), Vec::new());
+        encoder.push(&self.content, &mut data);
+        encoder.finish(&mut data);
+        data
+    }
+
     fn mail_command(&self) -> String {
         let envelope = &self.envelope;
         let mut command =
@@ -124,10 +162,7 @@ impl<S: Duplex> Connection<S> {
         if let Some(reply) = self.say("DATA".into()).await? {
             return Ok(Some(reply));
         }
-        let (mut encoder, mut data) = (DataEncoder::default(), Vec::new());
-        encoder.push(&mail.content, &mut data);
-        encoder.finish(&mut data);
-        self.send(&data).await
+        self.send(&mail.data()).await
     }
 
     async fn say(&mut self, command: String) -> io::Result<Option<Reply>> {
@@ -136,14 +171,18 @@ impl<S: Duplex> Connection<S> {
 
     /// Gives the reply if it is a permanent refusal. A temporary one is an error.
     async fn send(&mut self, bytes: &[u8]) -> io::Result<Option<Reply>> {
+        match self.exchange(bytes).await? {
+            reply if reply.code / 100 == 4 => Err(Error::other(reply.to_string())),
+            reply => Ok(Some(reply).filter(Reply::is_permanent)),
+        }
+    }
+
+    async fn exchange(&mut self, bytes: &[u8]) -> io::Result<Reply> {
         self.0.write_all(bytes).await?;
         let (mut parser, mut line) = (ReplyParser::default(), Vec::new());
         while self.0.read_until(b'\n', &mut line).await? > 0 {
             match parser.parse(&mut &line[..]).map_err(Error::other)? {
-                Some(reply) if reply.code / 100 == 4 => {
-                    return Err(Error::other(reply.to_string()));
-                }
-                Some(reply) => return Ok(Some(reply).filter(Reply::is_permanent)),
+                Some(reply) => return Ok(reply),
                 None => line.clear(),
             }
         }

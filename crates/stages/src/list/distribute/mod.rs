@@ -20,7 +20,8 @@ use pepsi_mail::{Header, Notify, Status, mime};
 use pepsi_net::auth::Lookups;
 use pepsi_net::dns::Resolver;
 use pepsi_pipeline::{
-    Context, Defer, Event, Kind, Message, Next, NextStage, Outcome, Setup, Stage, compute_if_large,
+    Conduct, Context, Defer, Event, Kind, Message, Next, NextStage, Outcome, Setup, Stage, Traffic,
+    compute_if_large,
 };
 use pepsi_store::Store;
 
@@ -87,6 +88,17 @@ impl Stage for ListDistribute {
                 digest::send_if_due(post, &list, context).await
             }
         }
+    }
+
+    /// Only the archive is outside the database.
+    fn stand_in(&self, message: &Message) -> Option<Outcome> {
+        let is_archiving =
+            matches!(message.state.get(key::DISTRIBUTION), Some(Distribution::Archive));
+        is_archiving.then(|| Outcome::finish().note("would add the post to the list's archive"))
+    }
+
+    fn conduct(&self, _: Traffic) -> Vec<Conduct> {
+        vec![Conduct::Reissues]
     }
 
     fn concurrency(&self) -> Option<usize> {

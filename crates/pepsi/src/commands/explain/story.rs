@@ -1,0 +1,277 @@
+//! Follows a rehearsed message, and all that is split from it or written for it, to their ends.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use anyhow::Result;
+use pepsi_features::discovery;
+use pepsi_mail::state::key;
+use pepsi_mail::{Address, Header};
+use pepsi_pipeline::{ConfiguredStage, Event, Hop, Kind, Message, Pipeline, Rehearsal};
+use pepsi_services::ingress::rehearsal::Reception;
+use pepsi_services::ingress::sendmail::Mail;
+use pepsi_store::{QueueId, Row, Status, Store, Transaction, later};
+use serde::Serialize;
+
+use super::change::{self, HeaderChange, KeyChange};
+use super::text::Printer;
+use crate::output;
+
+/// A post to a large list must not run for minutes.
+const MAX_HOPS: usize = 1000;
+
+/// One object of the output.
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Chapter {
+    Ingress {
+        listener: String,
+        notes: Vec<String>,
+        next: Vec<Onward>,
+    },
+    Hop {
+        message: usize,
+        stage: String,
+        program: &'static str,
+        notes: Vec<String>,
+        next: Vec<Onward>,
+    },
+    End(End),
+}
+
+/// A row that comes out of ingress or a stage.
+#[derive(Serialize)]
+pub struct Onward {
+    /// Counted from 1. The number changes for a part that is split off, and for new mail.
+    pub message: usize,
+    pub is_new: bool,
+    pub stage: String,
+    /// The option that names that stage.
+    pub option: Option<String>,
+    pub status: String,
+    pub mail_from: String,
+    pub rcpt_to: Vec<Address>,
+    pub has_new_envelope: bool,
+    pub state: Vec<KeyChange>,
+    pub header: HeaderChange,
+    /// If the body is another than before.
+    pub body_size: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct End {
+    pub recipient: Address,
+    /// Absent if ingress refused the recipient.
+    pub message: Option<usize>,
+    pub stage: Option<String>,
+    /// Pepsi wrote the message.
+    pub generated: bool,
+    pub fate: String,
+    pub text: String,
+}
+
+pub struct Story<'a> {
+    rehearsal: Rehearsal<'a>,
+    store: &'a Store,
+    /// Absent for JSON.
+    printer: Option<Printer>,
+    numbers: HashMap<QueueId, usize>,
+    open: VecDeque<Row>,
+    ends: Vec<End>,
+}
+
+impl<'a> Story<'a> {
+    pub fn new(pipeline: &'a Pipeline, store: &'a Store, is_json: bool) -> Self {
+        let (numbers, open, ends) = Default::default();
+        let (rehearsal, printer) =
+            (Rehearsal::new(pipeline, store), (!is_json).then(Printer::default));
+        Self { rehearsal, store, printer, numbers, open, ends }
+    }
+
+    pub async fn tell(mut self, mail: &Mail, reception: Reception) -> Result<()> {
+        self.arrive(mail, reception).await?;
+        for _ in 0..MAX_HOPS {
+            let Some(row) = self.open.pop_front() else { break };
+            self.pass(&row).await?;
+        }
+        for row in std::mem::take(&mut self.open) {
+            let text = format!("explain stops after {MAX_HOPS} hops");
+            self.end(&row, row.message.envelope.addresses(), "unfollowed", &text);
+        }
+        std::mem::take(&mut self.ends).into_iter().try_for_each(|end| self.print(Chapter::End(end)))
+    }
+
+    async fn arrive(&mut self, mail: &Mail, reception: Reception) -> Result<()> {
+        let Reception { listener, mut notes, refused } = reception;
+        for (recipient, text) in refused {
+            notes.push(format!("refused for <{recipient}>: {text}"));
+            let fate = "refused".into();
+            self.ends.push(End {
+                recipient,
+                message: None,
+                stage: None,
+                generated: false,
+                fate,
+                text,
+            });
+        }
+        let sent = Message::generated(mail.envelope.clone(), Header::split(mail.content.clone()));
+        let rows = self.rehearsal.rows().await?;
+        let onward = |row| Onward { has_new_envelope: true, ..self.onward(row, Some(&sent), None) };
+        let next = rows.iter().map(onward).collect();
+        self.open.extend(rows);
+        self.print(Chapter::Ingress { listener, notes, next })
+    }
+
+    async fn pass(&mut self, row: &Row) -> Result<()> {
+        let mut hop = self.rehearsal.hop(row).await?;
+        let mut notes = Vec::from_iter(hop.events.iter().filter_map(note));
+        let mut next = Vec::new();
+        for (place, after) in hop.rows.iter_mut().enumerate() {
+            if after.wait_key.is_some() {
+                notes.extend(self.end_wait(after).await?);
+            }
+            let before = (place < hop.successors).then_some(&row.message);
+            let mut onward = self.onward(after, before, Some(hop.stage));
+            if before.is_none_or(|before| !before.body.is_stored_as(&after.message.body)) {
+                onward.body_size = Some(after.message.body.size());
+            }
+            next.push(onward);
+        }
+        self.collect_ends(row, &hop);
+        let (stage, program) = (row.stage.to_string(), hop.stage.program.name);
+        for row in hop.rows.into_iter().rev().filter(|row| row.status == Status::Pending) {
+            self.open.push_front(row);
+        }
+        let message = self.number(row);
+        self.print(Chapter::Hop { message, stage, program, notes, next })
+    }
+
+    /// Key discovery would ask other servers. Any other wait is for a person, and is the end.
+    async fn end_wait(&self, row: &mut Row) -> Result<Option<String>> {
+        let wanted = row.message.state.get(key::KEYDISC).and_then(|it| it.address.parse().ok());
+        let wanted = wanted.filter(|it| row.wait_key == Some(discovery::wait_key(it)));
+        if let Some(address) = &wanted {
+            let (mut writes, now) = (Transaction::default(), self.store.now());
+            discovery::settle(
+                &mut writes,
+                address,
+                None,
+                (now, later(now, discovery::PARK_TIMEOUT)),
+            );
+            self.store.commit(writes).await?;
+        }
+        if let Some(stored) = self.store.row(row.id).await? {
+            *row = stored;
+        }
+        Ok(wanted.map(|address| format!("would look for a key of {address}; taken to find none")))
+    }
+
+    fn onward(
+        &mut self,
+        row: &Row,
+        before: Option<&Message>,
+        by: Option<&ConfiguredStage>,
+    ) -> Onward {
+        let Message { envelope, header, state, .. } = &row.message;
+        let blank = Message::generated(envelope.clone(), Header::split(Default::default()));
+        let old = before.unwrap_or(&blank);
+        let edges = by.iter().flat_map(|stage| &stage.edges).filter(|it| it.stage == row.stage);
+        let mut options = Vec::from_iter(edges.map(|edge| &*edge.option));
+        options.dedup();
+        Onward {
+            message: self.number(row),
+            is_new: before.is_none(),
+            stage: row.stage.to_string(),
+            option: (!options.is_empty()).then(|| options.join(" or ")),
+            status: row.status.to_string(),
+            mail_from: envelope.mail_from().into(),
+            rcpt_to: envelope.addresses().cloned().collect(),
+            has_new_envelope: before.is_none()
+                || old.envelope.sender != envelope.sender
+                || !old.envelope.addresses().eq(envelope.addresses()),
+            state: change::of_state(&old.state, state),
+            header: change::of_header(&old.header, header),
+            body_size: None,
+        }
+    }
+
+    fn collect_ends(&mut self, row: &Row, hop: &Hop<'_>) {
+        let successors = &hop.rows[..hop.successors];
+        let last = |kinds: &[Kind]| hop.events.iter().rfind(|event| kinds.contains(&event.kind));
+        let mut told = HashSet::new();
+        for resting in successors.iter().filter(|it| it.status != Status::Pending) {
+            let kind = match resting.status {
+                Status::Paused if resting.is_held() => Kind::Held,
+                Status::Paused if resting.wait_key.is_some() => Kind::Waiting,
+                Status::Paused => Kind::Deferred,
+                _ => Kind::Failed,
+            };
+            let text = last(&[kind]).or(last(&[Kind::Noted])).map_or("", |event| &event.text);
+            told.extend(resting.message.envelope.addresses());
+            self.end(resting, resting.message.envelope.addresses(), kind, text);
+        }
+        for Event { kind, to, text, .. } in &hop.events {
+            if matches!(kind, Kind::Delivered | Kind::Bounced | Kind::Discarded) {
+                self.end(row, to.iter().filter(|to| told.insert(*to)), kind, text);
+            }
+        }
+        // A recipient who is being reported on has had an end already.
+        if row.message.state.has(key::BOUNCE) {
+            return;
+        }
+        let onward = || successors.iter().flat_map(|it| it.message.envelope.addresses());
+        told.extend(onward());
+        let old: HashSet<_> = row.message.envelope.addresses().collect();
+        let (fate, text) = match output::some_of(onward().filter(|to| !old.contains(to)), 5) {
+            new if !new.is_empty() => ("replaced", format!("goes on to {new}")),
+            _ => ("finished", last(&[Kind::Noted]).map(|it| it.text.clone()).unwrap_or_default()),
+        };
+        self.end(
+            row,
+            row.message.envelope.addresses().filter(|to| !told.contains(to)),
+            fate,
+            &text,
+        );
+    }
+
+    fn end<'r>(
+        &mut self,
+        row: &Row,
+        recipients: impl Iterator<Item = &'r Address>,
+        fate: impl ToString,
+        text: &str,
+    ) {
+        let message = Some(self.number(row));
+        self.ends.extend(recipients.map(|recipient| End {
+            recipient: recipient.clone(),
+            message,
+            stage: Some(row.stage.to_string()),
+            generated: !row.message.state.has(key::ORIGIN),
+            fate: fate.to_string(),
+            text: text.into(),
+        }));
+    }
+
+    fn number(&mut self, row: &Row) -> usize {
+        let next = self.numbers.len() + 1;
+        *self.numbers.entry(row.id).or_insert(next)
+    }
+
+    fn print(&mut self, chapter: Chapter) -> Result<()> {
+        match &mut self.printer {
+            Some(printer) => Ok(printer.print(&chapter)?),
+            None => Ok(output::json(&chapter)?),
+        }
+    }
+}
+
+/// Nothing for the events that the rows themselves show.
+fn note(Event { kind, to, text, .. }: &Event) -> Option<String> {
+    let to = output::some_of(to.iter().map(|to| format!("<{to}>")), 10);
+    let to = if to.is_empty() { to } else { format!(" for {to}") };
+    match kind {
+        Kind::Passed | Kind::Created | Kind::Rewritten | Kind::Finished => None,
+        Kind::Noted | Kind::Delivered => Some(format!("{text}{to}")),
+        _ => Some(format!("{kind}{to}: {text}")),
+    }
+}

@@ -1,0 +1,195 @@
+//! `pepsi explain`: it tells what the server would do, and does none of it.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{Dns, Engine, FakeMx, TestResult, TestServer, on_both_engines, output_of};
+
+const LETTER: &str = "From: eve@far.test\nTo: ada@example.org\nSubject: Lunch\n\nAt noon?\n";
+
+const FORWARDER: &str = "
+    [stage-init]
+    PROGRAM = aliases
+    FILE = aliases
+    NEXT_STAGE = honest
+    [stage-honest]
+    PROGRAM = if
+    CONDITION = auth.dmarc == \"fail\"
+    THEN_STAGE = suspect
+    ELSE_STAGE = route
+    [stage-suspect]
+    PROGRAM = hold
+    NEXT_STAGE = route
+    [stage-route]
+    PROGRAM = route
+    LOCAL_STAGE = away
+    REMOTE_STAGE = srs
+    [stage-away]
+    PROGRAM = vacation
+    RANGE = 2000-01-01:
+    NEXT_STAGE = inbox
+    [stage-inbox]
+    PROGRAM = relay-to-maildir
+    MAILDIR = mail/{user}
+    [stage-srs]
+    PROGRAM = srs
+    DOMAIN = example.org
+    NEXT_STAGE = out
+    [stage-out]
+    PROGRAM = relay-to-internet
+    BOUNCE_STAGE = bounce
+    [stage-bounce]
+    PROGRAM = bounce
+    NEXT_STAGE = init
+";
+
+fn arguments(server: &TestServer, flags: &str) -> Vec<String> {
+    let file = server.path("letter").display().to_string();
+    format!("explain {flags} {file}").split(' ').map(Into::into).collect()
+}
+
+fn explain(server: &TestServer, flags: &str) -> TestResult<Vec<Value>> {
+    let arguments = arguments(server, &format!("--json {flags}"));
+    server.run_json(&Vec::from_iter(arguments.iter().map(String::as_str)))
+}
+
+fn ends(story: &[Value]) -> Vec<String> {
+    let words = |end: &Value| ["recipient", "fate", "stage"].map(|it| end[it].as_str().unwrap_or("-")).join(" ");
+    story.iter().filter(|it| it["type"] == "end").map(words).collect()
+}
+
+fn forwarder() -> TestResult<(TestServer, Dns)> {
+    let dns = Dns::start(
+        "far.test MX 10 mx.far.test\nfar.test TXT \"v=spf1 ip4:192.0.2.1 -all\"\n\
+         _dmarc.far.test TXT \"v=DMARC1; p=none\"",
+    )?;
+    let aliases = "team: bo@far.test, cy@gone.test\n";
+    let server = TestServer::builder().config(FORWARDER).config(dns.config());
+    Ok((server.file("aliases", aliases).file("letter", LETTER).build()?, dns))
+}
+
+#[test]
+fn it_follows_splits_forwards_notices_and_bounces_before_any_start() -> TestResult {
+    let (server, _dns) = forwarder()?;
+    let flags = "--from eve@far.test --to ada@example.org --to team@example.org --to x@far.test \
+                 --client 192.0.2.1";
+    let text = output_of(server.command(&[]).args(arguments(&server, flags)))?;
+    println!("{text}");
+    for line in [
+        "refused for <x@far.test>: 554 5.7.1 Relay access denied",
+        "auth.dmarc is \"pass\"",
+        "-> route (ELSE_STAGE)",
+        "state  + srs = {\"original\":\"eve@far.test\"}",
+        "header + Subject: Auto: Lunch",
+        "would hand it to mx.far.test",
+        &format!("would store it in {}", server.path("mail/ada").display()),
+    ] {
+        assert!(text.contains(line), "{line}");
+    }
+    assert_eq!(
+        ends(&explain(&server, flags)?),
+        [
+            "x@far.test refused -",
+            "team@example.org replaced init",
+            "ada@example.org delivered inbox",
+            "eve@far.test delivered out",
+            "bo@far.test delivered out",
+            "cy@gone.test bounced out",
+            "eve@far.test delivered out",
+        ]
+    );
+    assert!(!server.path("data").exists() && !server.path("mail").exists());
+    Ok(())
+}
+
+#[test]
+fn the_client_decides_what_ingress_makes_of_a_message() -> TestResult {
+    let (server, _dns) = forwarder()?;
+    let first_end = |flags: &str| TestResult::Ok(ends(&explain(&server, flags)?).remove(0));
+    let inbound = "--from eve@far.test --to ada@example.org";
+    assert_eq!(first_end(inbound)?, "ada@example.org held suspect");
+    assert_eq!(first_end(&format!("{inbound} --client 192.0.2.9"))?, "ada@example.org held suspect");
+    assert_eq!(first_end(&format!("{inbound} --dmarc pass"))?, "ada@example.org delivered inbox");
+
+    let outbound = "--from ada@example.org --to bo@far.test";
+    assert_eq!(first_end(outbound)?, "bo@far.test delivered out");
+    assert_eq!(first_end(&format!("{outbound} --client 127.0.0.1"))?, "bo@far.test delivered out");
+    assert_eq!(first_end(&format!("{outbound} --user mallory"))?, "bo@far.test refused -");
+    let forged = explain(&server, "--from <> --to SRS0=abcdefgh=aa=far.test=eve@example.org")?;
+    assert!(forged[1]["text"].to_string().contains("This SRS address"), "{forged:?}");
+    Ok(())
+}
+
+on_both_engines!(it_reads_the_database_and_changes_nothing);
+
+fn it_reads_the_database_and_changes_nothing(engine: Engine) -> TestResult {
+    let peer = FakeMx::start()?;
+    let stages = format!(
+        "[pepsi]
+        PUBLIC_URL = https://mx.example.org
+        [pepsi-ingress]
+        RECIPIENTS = known
+        GREYLIST = yes
+        MILTERS = inet:{port}@127.0.0.1
+        [stage-init]
+        PROGRAM = milter
+        SOCKET = inet:{port}@127.0.0.1
+        NEXT_STAGE = seal
+        [stage-seal]
+        PROGRAM = encrypt
+        ON_NO_KEY = secure-link
+        NEXT_STAGE = learn
+        [stage-learn]
+        PROGRAM = auto-whitelist
+        NEXT_STAGE = known
+        [stage-known]
+        PROGRAM = check-whitelist
+        NEXT_STAGE = confirm
+        [stage-confirm]
+        PROGRAM = secretary
+        NEXT_STAGE = out
+        {out}
+        VERIFY_RECIPIENTS = yes",
+        port = peer.port(),
+        out = peer.stage("out"),
+    );
+    let server = TestServer::builder().engine(engine).config(stages).file("letter", LETTER).build()?;
+    let inbound = "--from eve@far.test --to ada@example.org --client 192.0.2.1 --dkim pass --spf pass --dmarc pass";
+    assert_eq!(
+        ends(&explain(&server, inbound)?),
+        ["ada@example.org waiting confirm", "eve@far.test delivered out"]
+    );
+    server.run(&["whitelist", "add", "ada@example.org", "eve@far.test"])?;
+    server.run(&["keys", "generate", "cy@example.org"])?;
+
+    let before = snapshot(&server)?;
+    let story = explain(&server, inbound)?;
+    assert_eq!(ends(&story), ["ada@example.org delivered out"]);
+    let known = story.iter().find(|hop| hop["stage"] == "known").map(|hop| &hop["next"][0]["state"]);
+    assert_eq!(known, Some(&json!([{"key": "spam", "old": null, "new": false}])));
+
+    // Large enough to be uploaded ahead of its commit, both as a body and as a secure link.
+    let body = "A line of the long report.\n".repeat(100_000);
+    server.write_file("letter", format!("From: ada@example.org\nTo: bo@far.test\n\n{body}"))?;
+    let story = json!(explain(&server, "--from ada@example.org --to bo@far.test --user ada")?).to_string();
+    for words in ["made the author a key", "would look for a key of bo@far.test", "would hand it to"] {
+        assert!(story.contains(words), "{words}: {story}");
+    }
+    assert_eq!(snapshot(&server)?, before);
+    assert_eq!(peer.connections(), 0);
+    Ok(())
+}
+
+/// Every file's digest, and with PostgreSQL that of every table.
+fn snapshot(server: &TestServer) -> TestResult<(String, Vec<String>)> {
+    let digests = "-type f -exec sha256sum {} + -o -print".split(' ');
+    let files = output_of(Command::new("find").arg(server.path("data")).args(digests))?;
+    let mut tables = Vec::new();
+    if server.database_url().is_some() {
+        for table in server.sql("SELECT tablename::text FROM pg_tables WHERE schemaname = 'pepsi' ORDER BY 1")? {
+            tables.extend(server.sql(&format!("SELECT t::text FROM pepsi.{table} t ORDER BY 1"))?);
+        }
+    }
+    Ok((files, tables))
+}

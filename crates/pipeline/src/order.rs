@@ -1,0 +1,194 @@
+//! Warns of stages in a wrong order, by following each kind of mail along the graph.
+//!
+//! A branch that the kind of mail does not decide is followed both ways. Its condition may be just
+//! what makes a stage unnecessary, so after one a lack counts only if every way has it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+
+use pepsi_config::{Problems, StageName, StageReference};
+
+use crate::{Conduct, ConfiguredStage, Fact, Pipeline, Source, Traffic};
+
+/// Many branches with different stages behind them multiply the ways. No sane pipeline nears this.
+const MAX_VISITS: usize = 200_000;
+
+/// A kind of mail at a stage, and what has happened to it on the way.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Visit<'a> {
+    stage: &'a StageName,
+    mail: Traffic,
+    facts: BTreeSet<Fact>,
+    /// The first stage that would have read each fact.
+    missed: BTreeMap<Fact, &'a StageName>,
+    signer: Option<&'a StageName>,
+    breach: Option<Breach<'a>>,
+    /// No undecided branch lies behind it.
+    is_certain: bool,
+    /// A stage behind it may have written anything.
+    has_passed_unknown: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Breach<'a> {
+    signer: &'a StageName,
+    changer: &'a StageName,
+    /// It matters only to another mail server.
+    is_opening: bool,
+}
+
+/// Over all visits to a stage that needs a fact.
+#[derive(Default)]
+struct Need {
+    is_ever_met: bool,
+    is_certainly_unmet: bool,
+}
+
+#[derive(Default)]
+struct Findings<'a> {
+    needs: BTreeMap<(&'a StageName, Fact), Need>,
+    /// The writer that comes after a reader.
+    late: BTreeMap<(&'a StageName, Fact), &'a StageName>,
+    /// The signer that comes before a changer.
+    breaches: BTreeMap<&'a StageName, &'a StageName>,
+}
+
+impl Pipeline {
+    /// Each is on the line of the stage that suffers or does the harm, and says how to mend it.
+    pub fn order_warnings(&self) -> Problems {
+        let init = StageName::init();
+        let mut open = VecDeque::from([Visit::new(&init, Source::Stranger, true)]);
+        open.extend(Visit::to_anyone(&init, Source::User));
+        open.extend(Visit::to_anyone(&self.site.outbound_stage, Source::Server));
+        let (mut seen, mut findings) = (HashSet::new(), Findings::default());
+        while let Some(mut visit) = open.pop_front() {
+            if seen.len() == MAX_VISITS {
+                findings.needs.retain(|_, need| need.is_certainly_unmet);
+                break;
+            }
+            if let Some(stage) = self.stage(visit.stage).filter(|_| seen.insert(visit.clone())) {
+                let conduct = stage.code.conduct(visit.mail);
+                conduct.iter().for_each(|conduct| visit.undergo(*conduct, &mut findings));
+                open.extend(stage.edges.iter().flat_map(|edge| visit.follow(edge, &conduct)));
+            }
+        }
+        findings.word(self)
+    }
+}
+
+impl<'a> Visit<'a> {
+    fn new(stage: &'a StageName, source: Source, is_local: bool) -> Self {
+        Self {
+            stage,
+            mail: Traffic { source, is_local, is_forwarded: false },
+            facts: BTreeSet::new(),
+            missed: BTreeMap::new(),
+            signer: None,
+            breach: None,
+            is_certain: true,
+            has_passed_unknown: false,
+        }
+    }
+
+    fn to_anyone(stage: &'a StageName, source: Source) -> Vec<Self> {
+        [true, false].map(|is_local| Self::new(stage, source, is_local)).into()
+    }
+
+    fn undergo(&mut self, conduct: Conduct, findings: &mut Findings<'a>) {
+        let stage = self.stage;
+        match conduct {
+            Conduct::Needs(fact) => {
+                let is_met = self.facts.contains(&fact) || self.has_passed_unknown;
+                let need = findings.needs.entry((stage, fact)).or_default();
+                need.is_ever_met |= is_met;
+                need.is_certainly_unmet |= !is_met && self.is_certain;
+            }
+            Conduct::Reads(fact) if !self.facts.contains(&fact) => {
+                self.missed.entry(fact).or_insert(stage);
+            }
+            Conduct::Writes(fact) => {
+                self.facts.insert(fact);
+                findings.late.extend(self.missed.remove(&fact).map(|it| ((it, fact), stage)));
+            }
+            Conduct::Unknown => self.has_passed_unknown = true,
+            Conduct::Signs => (self.signer, self.breach) = (Some(stage), None),
+            Conduct::Rewrites | Conduct::Opens if self.breach.is_none() => {
+                let is_opening = conduct == Conduct::Opens;
+                self.breach =
+                    self.signer.map(|signer| Breach { signer, changer: stage, is_opening });
+            }
+            Conduct::Stores | Conduct::Relays => {
+                let breach = self.breach.filter(|it| !it.is_opening || conduct == Conduct::Relays);
+                findings.breaches.extend(breach.map(|it| (it.changer, it.signer)));
+            }
+            _ => {}
+        }
+    }
+
+    /// The mail that leaves by `edge`, if any does.
+    fn follow(&self, edge: &'a StageReference, conduct: &[Conduct]) -> Vec<Self> {
+        let (option, stage) = (&*edge.option, &edge.stage);
+        let mut next = Self { stage, ..self.clone() };
+        match option {
+            "REPLY_STAGE" => return Self::to_anyone(stage, Source::Server),
+            // Returns have the null sender, and no stage takes them for ordinary mail.
+            "RETURN_STAGE" => return Vec::new(),
+            _ => {}
+        }
+        for conduct in conduct {
+            match *conduct {
+                Conduct::Reissues if option != "BOUNCE_STAGE" => {
+                    return Self::to_anyone(stage, Source::Server);
+                }
+                Conduct::Forwards(exit) if exit == option => {
+                    return [next.forwarded(true), next.forwarded(false), next].into();
+                }
+                Conduct::Takes(exit) if exit == option => {}
+                Conduct::Takes(_) if option.ends_with("_STAGE") => return Vec::new(),
+                // The other exits of a decided branch are the exceptions in a map file.
+                Conduct::Takes(_) | Conduct::Chooses => next.is_certain = false,
+                _ => {}
+            }
+        }
+        vec![next]
+    }
+
+    /// A forward may start the pipeline again, where no stage is late for the earlier round.
+    fn forwarded(&self, is_local: bool) -> Self {
+        Self {
+            mail: Traffic { is_local, is_forwarded: true, ..self.mail },
+            missed: BTreeMap::new(),
+            // The relays hold decrypted mail rather than forward it.
+            breach: self.breach.filter(|breach| is_local || !breach.is_opening),
+            ..self.clone()
+        }
+    }
+}
+
+impl Findings<'_> {
+    fn word(&self, pipeline: &Pipeline) -> Problems {
+        let mut problems = Problems::default();
+        let mut warn = |name: &StageName, text: String| {
+            if let Some(ConfiguredStage { section, program, .. }) = pipeline.stage(name) {
+                let text = format!("warning: [stage-{name}] ({}) {text}", program.name);
+                problems.push(section.problem(text));
+            }
+        };
+        for (&(stage, fact), need) in &self.needs {
+            if need.is_certainly_unmet || !need.is_ever_met {
+                let (writer, lack) = (fact.writer(), fact.lack());
+                let mend = format!("put a stage with PROGRAM = {writer} on the way to it");
+                warn(stage, format!("is reached without {writer}, so {lack}; {mend}"));
+            }
+        }
+        for (&(stage, fact), late) in &self.late {
+            let (writer, lack) = (fact.writer(), fact.lack());
+            let mend = format!("move [stage-{late}] before it");
+            warn(stage, format!("comes before {writer}, so {lack}; {mend}"));
+        }
+        for (&changer, signer) in &self.breaches {
+            let harm = format!("changes the message and breaks the signature of [stage-{signer}]");
+            warn(changer, format!("{harm}; sign after it"));
+        }
+        problems
+    }
+}

@@ -1,0 +1,74 @@
+//! One run of one stage on one row. Whatever the stage does, even a panic, becomes an outcome.
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+use pepsi_mail::state::key;
+use pepsi_store::history::{Event, Kind};
+use pepsi_store::{Hold, Row, Store, later};
+use tokio::time::Instant;
+
+use crate::outcome::Step;
+use crate::{ConfiguredStage, Context, Defer, Next, Outcome, Pipeline};
+
+pub(crate) struct Turn<'a> {
+    pub store: &'a Store,
+    pub pipeline: &'a Pipeline,
+    pub row: &'a Row,
+}
+
+impl Turn<'_> {
+    pub async fn run(&self, stage: &ConfiguredStage) -> Outcome {
+        let (row, store) = (self.row, self.store);
+        let max_hops = self.pipeline.options.max_hops;
+        if row.hops >= max_hops {
+            return Next::fail(format!("it has passed {max_hops} stages (MAX_HOPS), so it loops"))
+                .into();
+        }
+        let limit = Instant::now() + stage.max_runtime;
+        let context = Context {
+            store,
+            site: &self.pipeline.site,
+            id: row.id,
+            stage: &stage.name,
+            now: store.now(),
+            arrived_at: row.arrived_at,
+            entered_at: row.entered_at,
+            released: row.hold == Some(Hold::Released),
+            deadline: limit - stage.max_runtime / 10,
+        };
+        let run = AssertUnwindSafe(async {
+            let outcome = stage.code.run(&row.message, &context).await?;
+            self.pipeline.divert_reports(outcome, store).await
+        });
+        match tokio::time::timeout_at(limit, run.catch_unwind()).await {
+            Ok(Ok(Ok(outcome))) => outcome,
+            Ok(Ok(Err(defer))) => self.defer(defer),
+            Ok(Err(panic)) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+                Next::fail(format!("the stage crashed: {text}")).into()
+            }
+            Err(_) => {
+                let reason =
+                    format!("the stage ran longer than MAX_RUNTIME ({:?})", stage.max_runtime);
+                Next::time_out(reason).into()
+            }
+        }
+    }
+
+    /// Pauses with a back-off, or fails once the row has been deferred for its whole lifetime.
+    pub fn defer(&self, reason: Defer) -> Outcome {
+        let (row, options) = (self.row, &self.pipeline.options);
+        let now = self.store.now();
+        let wait = options.defer_retry.get(row.deferrals as usize);
+        if wait.is_none() && now >= later(row.entered_at, options.defer_lifetime) {
+            return Next::fail(format!("deferred for longer than DEFER_LIFETIME: {reason}")).into();
+        }
+        tracing::warn!(id = %row.id, stage = %row.stage, "deferred: {reason}");
+        let wait = wait.or(options.defer_retry.last()).copied().unwrap_or_default();
+        let next =
+            Next::from(Step::Defer(later(now, wait))).set(key::LAST_ERROR, reason.to_string());
+        Outcome::from(next).record(Event::new(Kind::Deferred, reason.to_string()))
+    }
+}

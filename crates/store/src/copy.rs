@@ -1,0 +1,83 @@
+//! A throw-away copy of the database, in which a rehearsal may write what it likes.
+//!
+//! The copy is SQLite whatever the original is. The original is only read, and is not made if it
+//! is missing. The queue, its bodies and the history are left behind.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::{Error, Record, Result, Settings, Statement, Store, Transaction, migrations, sql};
+
+const LEFT_BEHIND: &[&str] = &[
+    "body_chunk",
+    "dmarc_result",
+    "greylist",
+    "history",
+    "loose_body",
+    "node",
+    "schema_version",
+    "tls_session",
+    "wait_key",
+    "workqueue",
+];
+
+impl Store {
+    /// Copies the database of `original` into `folder`, which becomes the copy's `data_dir`.
+    pub async fn copy_of(original: &Settings, folder: PathBuf) -> Result<Self> {
+        let settings = Settings { data_dir: folder, database: None, ..original.clone() };
+        let mut copy = Self::open(settings).await?;
+        let shared = Arc::get_mut(&mut copy.0);
+        shared.ok_or_else(|| Error::Data("the copy is in use already".into()))?.is_copy = true;
+        if let Some(source) = open_if_there(original).await? {
+            copy.fill_from(&source).await?;
+        }
+        Ok(copy)
+    }
+
+    /// Whether this is a rehearsal's copy, so that nothing may be done to the outside world.
+    pub fn is_copy(&self) -> bool {
+        self.0.is_copy
+    }
+
+    async fn fill_from(&self, source: &Engine) -> Result<()> {
+        let engine = &self.0.engine;
+        // A running server may change one table after another has been read.
+        engine.execute_urgently(sql!("PRAGMA foreign_keys = OFF")).await?;
+        let tables = "SELECT name FROM sqlite_schema WHERE type = 'table'";
+        let mut transaction = Transaction::default();
+        for table in self.query_column::<String>(sql!(tables)).await? {
+            if LEFT_BEHIND.contains(&&*table) || table.starts_with("sqlite_") {
+                continue;
+            }
+            let columns = sql!("SELECT '\"' || name || '\"' FROM pragma_table_info($1)", &table);
+            let columns = self.query_column::<String>(columns).await?;
+            let places = vec!["?"; columns.len()].join(", ");
+            let insert = format!("INSERT OR REPLACE INTO {table} VALUES ({places})");
+            let select = format!("SELECT {} FROM {table}", columns.join(", "));
+            let put = |record: Record| Statement::new(insert.clone(), record.0.collect());
+            transaction.append(source.query(sql!(select)).await?.into_iter().map(put).collect());
+        }
+        self.commit(transaction).await?;
+        engine.execute_urgently(sql!("PRAGMA foreign_keys = ON")).await.map(drop)
+    }
+}
+
+/// `None` if nothing has made the schema yet.
+async fn open_if_there(settings: &Settings) -> Result<Option<Engine>> {
+    let file = settings.data_dir.join("pepsi.sqlite");
+    if settings.database.is_none() && !file.try_exists().map_err(|it| Error::file(&file, it))? {
+        return Ok(None);
+    }
+    let engine = Engine::open(settings).await?;
+    let version = match engine.query(sql!(migrations::READ_VERSION)).await {
+        Ok(mut records) => records.pop().map_or(Ok(0), |mut record| record.take())?,
+        Err(Error::Data(_)) => return Ok(None),
+        Err(outage) => return Err(outage),
+    };
+    if !migrations::script(version, |step| step.sqlite)?.is_empty() {
+        let reason = "the database is from an older Pepsi; start the server once to migrate it";
+        return Err(Error::Data(reason.into()));
+    }
+    Ok(Some(engine))
+}
