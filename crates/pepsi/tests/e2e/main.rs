@@ -6,6 +6,7 @@
 pub mod support;
 
 mod authentication;
+mod certificates;
 mod config;
 mod console;
 mod decrypt;

@@ -158,9 +158,10 @@ fn read_listener(
 }
 
 impl Listener {
-    /// The ACME challenge that it can answer.
+    /// The ACME challenge that it can answer. The console is not for an authority to reach.
     pub fn challenge(&self) -> Option<Challenge> {
         match self.options.mode {
+            _ if self.console.is_some() => None,
             Mode::Plain => Some(Challenge::Http),
             Mode::Tls => (!self.options.certificate.names_a_file()).then_some(Challenge::TlsAlpn),
         }

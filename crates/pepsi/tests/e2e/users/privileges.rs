@@ -43,6 +43,7 @@ fn a_reload_reads_roots_files_again_but_gains_nothing() -> TestResult {
     let renewed = TestCa::trusted().issue(&["mx.example.org", "localhost", "127.0.0.1"])?;
     server.write_file("cert.pem", renewed.certificate_pem)?;
     server.write_file("key.pem", &renewed.key_pem)?;
+    server.wait_for_log("the new certificate in")?;
     server.reload()?;
     server.wait_for_log("the configuration is reloaded")?;
 
