@@ -20,6 +20,7 @@ pub mod milter;
 pub mod mta_sts;
 pub mod once;
 pub mod payment;
+pub mod queue;
 pub mod report_job;
 pub mod roster;
 pub mod secret;

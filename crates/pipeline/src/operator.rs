@@ -41,6 +41,9 @@ pub enum Refusal {
 }
 
 impl Action {
+    /// For a bounce, unless the operator gives another.
+    pub const USUAL_REASON: &str = "returned by the postmaster";
+
     /// Does it to `row`, as it was last read, on behalf of the operator `who`.
     pub async fn apply(
         &self,

@@ -8,6 +8,7 @@ pub mod ingress;
 pub mod keydisc;
 pub mod mta_sts;
 pub mod reports;
+pub mod sampler;
 mod seats;
 mod socket;
 pub mod web;

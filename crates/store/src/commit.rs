@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::engine::Engine;
-use crate::{Error, Record, Result, Statement, Store};
+use crate::{Error, Record, Result, Statement, Store, Traffic};
 
 const QUEUE_LENGTH: usize = 4096;
 /// A batch ends once it has this many transactions or bytes, so that none holds the writer long.
@@ -20,6 +20,7 @@ const BATCH_BYTES: usize = 4 << 20;
 pub struct Transaction {
     pub(crate) statements: Vec<Statement>,
     pub(crate) wakes_dispatchers: bool,
+    pub(crate) traffic: Traffic,
 }
 
 impl Transaction {
@@ -30,6 +31,7 @@ impl Transaction {
     pub fn append(&mut self, other: Transaction) {
         self.statements.extend(other.statements);
         self.wakes_dispatchers |= other.wakes_dispatchers;
+        self.traffic += other.traffic;
     }
 
     /// Tells the dispatchers of all processes, after the commit, that rows are pending.
@@ -58,7 +60,7 @@ impl Transaction {
 
 impl FromIterator<Statement> for Transaction {
     fn from_iter<I: IntoIterator<Item = Statement>>(statements: I) -> Self {
-        Self { statements: statements.into_iter().collect(), wakes_dispatchers: false }
+        Self { statements: statements.into_iter().collect(), ..Self::default() }
     }
 }
 
@@ -68,9 +70,12 @@ impl Store {
     pub async fn commit(&self, transaction: impl Into<Arc<Transaction>>) -> Result<Vec<Record>> {
         let (reply, result) = oneshot::channel();
         let job = Job { transaction: transaction.into(), reply };
+        let traffic = job.transaction.traffic;
         let gone = "the writer has stopped";
         self.0.committer.0.send(job).await.map_err(|_| Error::Unavailable(gone.into()))?;
-        result.await.map_err(|_| Error::Unconfirmed(gone.into()))?
+        let records = result.await.map_err(|_| Error::Unconfirmed(gone.into()))??;
+        *self.traffic() += traffic;
+        Ok(records)
     }
 
     /// Commits one statement.
@@ -80,6 +85,7 @@ impl Store {
 
     /// Queues a transaction whose loss would do no harm, unless the queue is full.
     pub(crate) fn commit_eventually(&self, transaction: Transaction) {
+        *self.traffic() += transaction.traffic;
         let job = Job { transaction: transaction.into(), reply: oneshot::channel().0 };
         let _ = self.0.committer.0.try_send(job);
     }

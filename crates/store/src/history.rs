@@ -118,6 +118,7 @@ impl Transaction {
         let mut terms = String::from("\n");
         let mut add = |term: &str| terms.extend([term, "\n"]);
         for event in &entry.events {
+            self.traffic.count(event);
             event.from.iter().for_each(|sender| add(&search_term(sender)));
             event.to.iter().for_each(|recipient| add(&recipient.canonical()));
         }

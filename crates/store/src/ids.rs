@@ -67,6 +67,8 @@ impl std::str::FromStr for QueueId {
     }
 }
 
+pepsi_config::value!(QueueId, "queue id", |text| text.parse());
+
 impl From<QueueId> for Value {
     fn from(id: QueueId) -> Self {
         Self::Int(id.0)

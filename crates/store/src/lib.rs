@@ -18,6 +18,7 @@ mod once;
 mod queue;
 mod retention;
 mod sql;
+mod traffic;
 mod wait;
 
 use std::fs::DirBuilder;
@@ -35,9 +36,10 @@ pub use error::{Error, Result};
 pub use ids::QueueId;
 use jiff::Timestamp;
 pub use node::{Node, NodeId};
-pub use queue::{Filter, Hold, ISOLATED_LANE, Message, Row, Status, Tally};
+pub use queue::{Census, Filter, Found, Hold, ISOLATED_LANE, Message, Row, Status, Tally};
 pub use sql::{Column, Record, Statement, Value};
 use tokio::sync::Notify;
+pub use traffic::Traffic;
 
 /// Where the database is, and how it is used.
 #[derive(Debug, Clone, PartialEq)]
@@ -64,6 +66,8 @@ struct Shared {
     body_ids: ids::Counter,
     budgets: body::Budgets,
     is_copy: bool,
+    census: tokio::sync::Mutex<Option<Census>>,
+    traffic: std::sync::Mutex<Traffic>,
 }
 
 impl Store {
@@ -79,6 +83,8 @@ impl Store {
             body_ids: ids::Counter::new("body"),
             budgets: body::Budgets::new(settings.body_memory),
             is_copy: false,
+            census: Default::default(),
+            traffic: Default::default(),
             settings,
         })))
     }

@@ -48,6 +48,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0019_certificates"),
     migration!("0020_console"),
     migration!("0021_list_decisions"),
+    migration!("0022_samples"),
 ];
 
 /// The tables whose rows are deleted once their `expires_at` has passed, each with the columns of
@@ -69,6 +70,7 @@ pub(crate) const EXPIRING_TABLES: &[(&str, &str)] = &[
     ("once", "name"),
     ("payment_order", "id"),
     ("peer_key", "address, trust, fingerprint"),
+    ("queue_sample", "minute"),
     ("sending_count", "login"),
     ("secure_link", "id"),
     ("srs_sender", "token"),

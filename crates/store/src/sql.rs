@@ -119,6 +119,10 @@ impl Record {
         Self(values.into_iter())
     }
 
+    pub(crate) fn into_values(self) -> Vec<Value> {
+        self.0.collect()
+    }
+
     pub fn take<T: Column>(&mut self) -> Result<T> {
         self.0.next().and_then(T::from_value).ok_or_else(|| {
             Error::Data(format!("a stored value is not a {}", std::any::type_name::<T>()))

@@ -9,6 +9,7 @@ use pepsi_services::digest::Digests;
 use pepsi_services::ingress::Ingress;
 use pepsi_services::keydisc::KeyDiscovery;
 use pepsi_services::reports::Reporter;
+use pepsi_services::sampler::Sampler;
 use pepsi_services::web::Web;
 use pepsi_store::Store;
 
@@ -61,6 +62,7 @@ pub struct Running {
     ingress: Option<Ingress>,
     keydisc: Option<KeyDiscovery>,
     reporter: Option<Reporter>,
+    sampler: Option<Sampler>,
     web: Option<Web>,
 }
 
@@ -83,6 +85,8 @@ impl Running {
             self.certificates = Some(Certificates::new(intake.clone(), runs_web));
         }
         let prepared = self.prepare_certificates(configs.certificates).await?;
+        let has_console = wanted.contains(&Service::Web) && configs.web.has_console();
+        self.sampler = Some(Sampler::start(intake.clone(), has_console));
         if wanted.contains(&Service::Ingress) {
             self.ingress = Some(Ingress::start(configs.ingress, intake.clone()).await?);
         }
@@ -109,6 +113,7 @@ impl Running {
             ingress.reload(configs.ingress).await?;
         }
         if let Some(web) = &mut self.web {
+            self.sampler.iter().for_each(|sampler| sampler.reload(configs.web.has_console()));
             web.reload(configs.web).await;
         }
         self.apply_certificates(prepared);
@@ -146,6 +151,9 @@ impl Running {
         }
         if let Some(dispatcher) = self.dispatcher {
             dispatcher.stop().await;
+        }
+        if let Some(sampler) = self.sampler {
+            sampler.stop().await;
         }
     }
 }

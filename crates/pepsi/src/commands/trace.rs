@@ -1,12 +1,12 @@
 //! `pepsi trace`: the history of a message, with all that was split from it or written for it.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use pepsi_features::queue::standing;
+use pepsi_features::queue::trace::{self, Families, Story};
+use pepsi_store::Row;
 use pepsi_store::history::{Event, Kind};
-use pepsi_store::{QueueId, Row, Store};
-use serde_json::json;
 
 use crate::{configuration, output, say};
 
@@ -25,22 +25,11 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, path: &Path) -> Result<()> {
         let store = configuration::open_store(path).await?;
-        let matches = match self.text.trim().parse() {
-            Ok(id) if !store.history(id).await?.is_empty() => vec![id],
-            _ => store.search_history(&self.text, self.limit).await?,
-        };
+        let matches = trace::search(&store, &self.text, self.limit).await?;
         ensure!(!matches.is_empty(), "the history has nothing on {:?}", self.text);
-        let mut roots = BTreeSet::new();
-        for id in &matches {
-            roots.insert(root(&store, *id).await?);
-        }
-
-        let mut open: Vec<_> = roots.into_iter().rev().map(|id| (id, 0)).collect();
-        while let Some((id, depth)) = open.pop() {
-            self.show(&store, id, depth).await?;
-            open.extend(
-                store.children(id).await?.into_iter().rev().map(|child| (child, depth + 1)),
-            );
+        let mut families = Families::of(&store, &matches).await?;
+        while let Some((story, depth)) = families.next(&store).await? {
+            self.show(story, depth)?;
         }
         if matches.len() == self.limit {
             eprintln!("pepsi: there may be older matches; raise --limit to see them");
@@ -48,41 +37,22 @@ impl Arguments {
         Ok(())
     }
 
-    async fn show(&self, store: &Store, id: QueueId, depth: usize) -> Result<()> {
-        let entries = store.history(id).await?;
-        let parent = entries.first().and_then(|entry| entry.parent);
-        let events = entries.into_iter().flat_map(|entry| entry.events);
+    fn show(&self, story: Story, depth: usize) -> Result<()> {
         if self.json {
-            for Event { at, kind, stage, from, to, text, .. } in events {
-                output::json(&json!({
-                    "id": id, "parent": parent, "at": at, "stage": stage, "kind": kind,
-                    "from": from, "to": to, "text": text,
-                }))?;
-            }
-            return Ok(());
+            return Ok(story.events_to_json().iter().try_for_each(output::json)?);
         }
+        let Story { id, parent, events, found } = story;
         let indent = "  ".repeat(depth);
         let origin = parent.map(|parent| format!(", from {parent}")).unwrap_or_default();
         say!("{indent}message {id}{origin}")?;
         for event in events {
             say!("{indent}  {}  {}", output::time(event.at), describe(&event))?;
         }
-        if let Some(row) = store.row(id).await? {
-            say!("{indent}  now {}", whereabouts(&row))?;
+        if let Some(found) = found {
+            say!("{indent}  now {}", whereabouts(&found.row))?;
         }
         Ok(say!("")?)
     }
-}
-
-/// The oldest ancestor that the history still has.
-async fn root(store: &Store, id: QueueId) -> Result<QueueId> {
-    let (mut root, mut next) = (id, Some(id));
-    while let Some(id) = next.take() {
-        if let Some(first) = store.history(id).await?.first() {
-            (root, next) = (id, first.parent);
-        }
-    }
-    Ok(root)
 }
 
 fn describe(Event { kind, stage, from, to, text, .. }: &Event) -> String {
@@ -101,5 +71,5 @@ fn describe(Event { kind, stage, from, to, text, .. }: &Event) -> String {
 fn whereabouts(row: &Row) -> String {
     let until =
         row.timeout.map(|time| format!(" until {}", output::time(time))).unwrap_or_default();
-    format!("{} at {}{until}", super::queue::status(row), row.stage)
+    format!("{} at {}{until}", standing(row.status, row.is_held()), row.stage)
 }

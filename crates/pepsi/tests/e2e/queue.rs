@@ -16,6 +16,7 @@ on_both_engines!(
     rows_at_a_missing_stage_wait_to_be_rerouted,
     bounced_mail_returns_to_its_sender,
     a_running_row_is_left_alone,
+    a_damaged_row_is_listed_and_can_be_deleted,
     the_postmaster_gets_one_summary_a_day,
 );
 
@@ -190,6 +191,29 @@ fn a_running_row_is_left_alone(engine: Engine) -> TestResult {
     remote.resume();
     server.wait_for_empty_queue()?;
     assert_eq!(remote.messages().len(), 1);
+    Ok(())
+}
+
+fn a_damaged_row_is_listed_and_can_be_deleted(engine: Engine) -> TestResult {
+    let server = holding(engine, &FakeMx::start()?)?;
+    let damaged = server.send("ada@example.org", &["bo@far.test"], HELLO)?;
+    server.send("ada@example.org", &["cy@far.test"], HELLO)?;
+    wait_until_held(&server, 2)?;
+    let edit = format!("UPDATE workqueue SET rcpt_to = '7', status = 'stop' WHERE id = {damaged}");
+    server.sql(&edit)?;
+
+    let list = server.run(&["queue", "list"])?;
+    for part in ["column status cannot", "column rcpt_to cannot", "to cy@far.test"] {
+        assert!(list.contains(part), "{list}");
+    }
+    assert_eq!(server.queue()?[0].mail_from, "ada@example.org");
+    assert!(server.run(&["queue", "stats"])?.contains("failed"));
+    assert!(server.run(&["trace", &damaged])?.contains("now failed at init"));
+    assert!(server.run_failing(&["queue", "retry", &damaged])?.contains("mend the row"));
+
+    server.run(&["queue", "delete", &damaged])?;
+    assert_eq!(server.queue()?.len(), 1);
+    assert_eq!(server.sql("SELECT COUNT(*) FROM body_chunk")?, ["1"]);
     Ok(())
 }
 

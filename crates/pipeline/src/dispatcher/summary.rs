@@ -10,7 +10,9 @@ use pepsi_mail::compose::Letter;
 use pepsi_mail::state::key;
 use pepsi_mail::{Address, Envelope};
 use pepsi_store::history::{Event, Kind};
-use pepsi_store::{Error, Filter, Message, QueueId, Result, Status, Tally, Transaction, later};
+use pepsi_store::{
+    Error, Filter, Found, Message, QueueId, Result, Status, Tally, Transaction, later,
+};
 
 use crate::{Arrival, Intake, Pipeline};
 
@@ -75,8 +77,8 @@ async fn text(intake: &Intake, pipeline: &Pipeline, stuck: &[Tally]) -> Result<S
         let _ = writeln!(text, "{:>8} at stage {}: {trouble}", tally.rows, tally.stage);
     }
     let filter = Filter { statuses: vec![Status::Failed, Status::Timeout], ..Filter::default() };
-    for row in intake.store().rows(&filter, QueueId(0), LISTED_ROWS).await? {
-        let reason = row.message.state.get(key::DISPATCH_ERROR).unwrap_or_default();
+    for Found { row, damage } in intake.store().rows(&filter, QueueId(0), LISTED_ROWS).await? {
+        let reason = damage.or(row.message.state.get(key::DISPATCH_ERROR)).unwrap_or_default();
         let sender = row.message.envelope.mail_from();
         let _ = write!(text, "\n{} from <{sender}> at {}\n    {reason}\n", row.id, row.stage);
     }

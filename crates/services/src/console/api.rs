@@ -15,7 +15,12 @@ use super::operation::{Answer, Operation};
 
 pub async fn serve(operation: &Operation, visit: Visit) -> Response {
     match answer(operation, visit).await {
-        Ok(object) => Json(object).into_response(),
+        Ok(mut object) => {
+            if let Some(members) = object.as_object_mut() {
+                members.retain(|name, _| !["location", "alarming"].contains(&name.as_str()));
+            }
+            Json(object).into_response()
+        }
         Err(failure) => refuse(&failure),
     }
 }

@@ -18,6 +18,7 @@ impl Cookie {
     pub const SESSION: Self = Self("pepsi_session");
     /// The result of a change, on its way to the next page.
     pub const NOTICE: Self = Self("pepsi_notice");
+    pub const ALERT: Self = Self("pepsi_alert");
 
     pub fn get(self, visit: &Visit) -> Option<String> {
         let name = self.name(visit) + "=";

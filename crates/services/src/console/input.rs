@@ -54,6 +54,11 @@ impl Input {
         values.map_err(|reason| Failure::invalid(format!("{name}: {reason}")))
     }
 
+    /// Whether it was given, but without a value.
+    pub fn is_blank(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|texts| texts.iter().all(|text| text.trim().is_empty()))
+    }
+
     /// For a template to fill its fields with: the first text of each parameter but passwords.
     pub(super) fn echo(&self) -> Json {
         let names = self.0.keys().filter(|name| !name.contains("password"));
@@ -83,6 +88,7 @@ impl Input {
         let object: serde_json::Map<String, Json> = serde_json::from_slice(body)
             .map_err(|error| Failure::invalid(format!("The body is no JSON object: {error}")))?;
         for (name, value) in &object {
+            self.0.entry(name.clone()).or_default();
             for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
                 match item {
                     Json::Null => {}

@@ -23,6 +23,7 @@ pub fn routes() -> Router<Intake> {
 async fn home(visit: Visit) -> Result<Response, Failure> {
     let Some(secret) = page::secret(&visit) else { return Ok(redirect("/login")) };
     Ok(redirect(match session::account(visit.intake.store(), &secret).await? {
+        Some(user) if user.is_admin => "/overview",
         Some(_) => "/account",
         None => "/login",
     }))

@@ -8,10 +8,15 @@ mod api;
 pub mod call;
 mod cookie;
 pub mod failure;
+mod filters;
 pub mod input;
 mod login;
+mod message;
 pub mod operation;
+mod overview;
 mod page;
+mod queue;
+mod rails;
 mod render;
 
 use std::sync::Arc;
@@ -39,6 +44,9 @@ fn operations() -> Vec<Operation> {
     let subjects = [
         // One to a line.
         account::operations(),
+        message::operations(),
+        overview::operations(),
+        queue::operations(),
     ];
     subjects.into_iter().flatten().collect()
 }

@@ -6,6 +6,9 @@
 //! | [`Operation::show`] | GET renders the object with a template | GET returns it |
 //! | [`Operation::change`] | POST leads back to the form's page, with the object's `notice` | POST returns it |
 //!
+//! Two more members of a change's object are for the browser alone: `location` leads elsewhere, and
+//! `alarming` shows the notice as an alert.
+//!
 //! Logins, roles and forged forms are dealt with before the function runs.
 
 use std::sync::Arc;
@@ -28,7 +31,7 @@ type Function = Box<dyn Fn(Call) -> BoxFuture<'static, Answer> + Send + Sync>;
 pub struct Operation {
     path: &'static str,
     is_for_users: bool,
-    parameters: Option<&'static [&'static str]>,
+    parameters: Option<Vec<&'static str>>,
     pub(super) view: Option<View>,
     pub(super) change: Option<Function>,
 }
@@ -68,8 +71,9 @@ impl Operation {
     }
 
     /// Refuses any other parameter, lest a misspelt one be ignored.
-    pub fn takes(self, parameters: &'static [&'static str]) -> Self {
-        Self { parameters: Some(parameters), ..self }
+    pub fn takes(mut self, parameters: &[&'static str]) -> Self {
+        self.parameters.get_or_insert_default().extend(parameters);
+        self
     }
 
     fn at(path: &'static str) -> Self {
@@ -90,7 +94,7 @@ impl Operation {
         if !(user.is_admin || self.is_for_users) {
             return Err(Failure::forbidden("This is for operators only."));
         }
-        if let Some(parameters) = self.parameters {
+        if let Some(parameters) = &self.parameters {
             visit.input.check_names(parameters)?;
         }
         Ok(Call::new(visit, user, who))

@@ -12,7 +12,7 @@ use super::call::{Call, Visit};
 use super::cookie::Cookie;
 use super::failure::Failure;
 use super::operation::Operation;
-use super::{account, render};
+use super::{account, filters, render};
 
 pub async fn serve(operation: &Operation, visit: Visit) -> Response {
     let is_change = operation.change.is_some();
@@ -24,7 +24,7 @@ pub async fn serve(operation: &Operation, visit: Visit) -> Response {
     };
     let user = match user {
         Ok(Some(user)) => user,
-        Ok(None) => return redirect(&format!("/login?back={}", render::escape_in_url(&here))),
+        Ok(None) => return redirect(&format!("/login?back={}", filters::escape_in_url(&here))),
         Err(error) => return refuse(&error.into()),
     };
     let frame = json!({ "user": account::describe(&user), "here": here });
@@ -43,7 +43,8 @@ async fn answer(operation: &Operation, call: Call, page: Page, here: &str) -> Re
         (Ok(object), _) => {
             let mut response = redirect(object["location"].as_str().unwrap_or(here));
             let notice = object["notice"].as_str().unwrap_or("Done.");
-            Cookie::NOTICE.set(&page.visit, &mut response, notice);
+            let cookie = if object["alarming"] == true { Cookie::ALERT } else { Cookie::NOTICE };
+            cookie.set(&page.visit, &mut response, notice);
             response
         }
         (Err(failure), Some(view)) if operation.change.is_some() => match (view.read)(call).await {
@@ -62,13 +63,18 @@ pub struct Page {
 
 impl Page {
     pub fn show(self, template: &str, mut variables: Value) -> Response {
-        let (visit, notice) = (&self.visit, Cookie::NOTICE.get(&self.visit));
+        let (visit, mut shown) = (&self.visit, Vec::new());
+        for (name, cookie) in [("notice", Cookie::NOTICE), ("alert", Cookie::ALERT)] {
+            if let Some(text) = cookie.get(visit).filter(|_| variables[name].is_null()) {
+                variables[name] = text.into();
+                shown.push(cookie);
+            }
+        }
         let common = json!({
             "input": visit.input.echo(),
             "now": visit.intake.store().now(),
             "hostname": visit.intake.pipeline().site.hostname.to_string(),
             "form_key": secret(visit).map(|secret| secret.form_key()),
-            "notice": notice,
         });
         for (name, value) in
             [&common, &self.frame].into_iter().filter_map(Value::as_object).flatten()
@@ -76,9 +82,7 @@ impl Page {
             variables[name] = value.clone();
         }
         let mut response = render::page(template, &variables);
-        if notice.is_some() {
-            Cookie::NOTICE.set(visit, &mut response, "");
-        }
+        shown.into_iter().for_each(|cookie| cookie.set(visit, &mut response, ""));
         response
     }
 

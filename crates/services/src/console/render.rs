@@ -1,4 +1,4 @@
-//! Templates, their filters, and the files that pages load. Every value in a template is escaped.
+//! Templates, and the files that pages load. Every value in a template is escaped.
 
 use std::sync::LazyLock;
 
@@ -7,30 +7,30 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
-use jiff::Timestamp;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment};
 use pepsi_pipeline::Intake;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+
+use super::filters;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-const STYLE: &str =
-    concat!(include_str!("../web/templates/colours.css"), include_str!("assets/style.css"));
+const STYLE: &str = concat!(
+    include_str!("../web/templates/colours.css"),
+    include_str!("assets/style.css"),
+    include_str!("assets/queue.css")
+);
 
 static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
-    environment.add_filter("age", age);
-    environment.add_filter("number", number);
-    environment.add_filter("size", size);
-    environment.add_filter("time", time);
-    environment.add_filter("url", escape_in_url);
+    filters::add_to(&mut environment);
     let templates = crate::web::templates![
         // One to a line.
-        "account", "failure", "form", "layout", "login",
+        "account", "chart", "failure", "form", "layout", "login", "message", "overview", "parts",
+        "pipeline", "queue", "search",
     ];
     for (name, source) in templates {
         environment.add_template(name, source)?;
@@ -44,6 +44,7 @@ pub fn assets() -> Router<Intake> {
     };
     Router::new()
         .route("/style.css", file("text/css", STYLE))
+        .route("/script.js", file("text/javascript", include_str!("assets/script.js")))
         .route("/icon.svg", file("image/svg+xml", include_str!("assets/icon.svg")))
 }
 
@@ -58,39 +59,5 @@ pub fn page(template: &str, variables: &Value) -> Response {
             tracing::error!(template, error, "cannot render a page");
             (StatusCode::INTERNAL_SERVER_ERROR, "This page is broken.").into_response()
         }
-    }
-}
-
-/// `{{ address|url }}`: for one segment of a path, or one value of a query.
-pub fn escape_in_url(text: &str) -> String {
-    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
-}
-
-/// `{{ arrived_at|age(now) }}` gives `5m`.
-fn age(since: &str, now: &str) -> String {
-    match (since.parse(), now.parse()) {
-        (Ok(since), Ok(now)) => pepsi_store::age(since, now),
-        _ => String::new(),
-    }
-}
-
-/// In UTC, like the log.
-fn time(text: &str) -> String {
-    let format = |time: Timestamp| time.strftime("%Y-%m-%d %H:%M:%S").to_string();
-    text.parse().map_or_else(|_| text.into(), format)
-}
-
-pub fn number(count: u64) -> String {
-    match count {
-        ..1000 => count.to_string(),
-        _ => format!("{},{:03}", number(count / 1000), count % 1000),
-    }
-}
-
-fn size(bytes: u64) -> String {
-    match bytes {
-        ..10_000 => format!("{} B", number(bytes)),
-        10_000..10_000_000 => format!("{} KiB", number(bytes >> 10)),
-        _ => format!("{} MiB", number(bytes >> 20)),
     }
 }

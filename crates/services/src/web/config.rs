@@ -128,6 +128,10 @@ impl Config {
         !self.listeners.is_empty()
     }
 
+    pub fn has_console(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.console.is_some())
+    }
+
     /// Takes the TCP ports ahead of the start.
     pub fn bind_ports(&mut self) -> Result<(), BindError> {
         acceptor::bind_tcp(&self.listeners, &mut self.ports)

@@ -1,10 +1,14 @@
 //! The table `workqueue`: one row for each message in flight.
 
+mod census;
 mod claim;
 mod row;
+mod salvage;
 mod search;
 mod write;
 
+pub use census::Census;
 pub use claim::ISOLATED_LANE;
 pub use row::{Hold, Message, Row, Status};
+pub use salvage::Found;
 pub use search::{Filter, Tally};

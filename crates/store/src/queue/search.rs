@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use pepsi_config::StageName;
 
 use super::row::COLUMN_NAMES;
-use crate::{Error, QueueId, Record, Result, Row, Statement, Status, Store, Value, sql};
+use crate::{Error, Found, QueueId, Record, Result, Row, Statement, Status, Store, Value, sql};
 
 /// Rows must meet every condition that is set.
 #[derive(Debug, Clone, Default)]
@@ -35,9 +35,19 @@ pub struct Tally {
 }
 
 impl Store {
+    /// A damaged row is an error.
     pub async fn row(&self, id: QueueId) -> Result<Option<Row>> {
+        match self.find(id).await? {
+            Some(Found { damage: Some(damage), .. }) => {
+                Err(Error::Data(format!("row {id}: {damage}")))
+            }
+            found => Ok(found.map(|found| found.row)),
+        }
+    }
+
+    pub async fn find(&self, id: QueueId) -> Result<Option<Found>> {
         let select = format!("SELECT {} FROM workqueue WHERE id = $1", *COLUMN_NAMES);
-        self.query_first(sql!(select, id)).await?.map(read_row).transpose()
+        self.query_first(sql!(select, id)).await?.map(Found::read).transpose()
     }
 
     pub async fn newest_row(&self) -> Result<Option<QueueId>> {
@@ -48,7 +58,7 @@ impl Store {
     }
 
     /// A page of matching rows in the order of their ids, starting behind `after`.
-    pub async fn rows(&self, filter: &Filter, after: QueueId, limit: usize) -> Result<Vec<Row>> {
+    pub async fn rows(&self, filter: &Filter, after: QueueId, limit: usize) -> Result<Vec<Found>> {
         let mut params: Vec<Value> = vec![limit.into(), after.into()];
         let mut select = format!("SELECT {} FROM workqueue WHERE id > $2", *COLUMN_NAMES);
         let mut require = |test: &str, value: Value| {
@@ -68,7 +78,7 @@ impl Store {
             select += &format!(" AND status || '' IN ({})", words.join(", "));
         }
         let select = Statement::new(select + " ORDER BY id LIMIT $1", params);
-        self.query(select).await?.into_iter().map(read_row).collect()
+        self.query(select).await?.into_iter().map(Found::read).collect()
     }
 
     pub async fn tallies(&self) -> Result<Vec<Tally>> {
@@ -80,19 +90,14 @@ impl Store {
         let read = |mut record: Record| {
             Ok(Tally {
                 stage: record.take::<String>()?.as_str().into(),
-                status: record.take_parsed()?,
+                // As in a damaged row.
+                status: record.take_parsed().unwrap_or(Status::Failed),
                 held: record.take()?,
                 rows: record.take()?,
                 bytes: record.take()?,
-                oldest: record.take()?,
+                oldest: record.take().unwrap_or_default(),
             })
         };
         self.query(select).await?.into_iter().map(read).collect()
     }
-}
-
-fn read_row(mut record: Record) -> Result<Row> {
-    let (id, version) = (record.take()?, record.take()?);
-    Row::read(id, version, record)
-        .map_err(|error| Error::Data(format!("row {id} cannot be read: {error}")))
 }

@@ -12,8 +12,7 @@ use clap::Subcommand;
 use pepsi_config::{StageName, Value};
 use pepsi_pipeline::operator::Action;
 use pepsi_store::QueueId;
-pub use selection::Selection;
-pub use show::status;
+use selection::Selection;
 
 use crate::configuration::open_store;
 
@@ -61,7 +60,7 @@ pub enum Command {
         #[command(flatten)]
         selection: Selection,
         /// What the senders are told
-        #[arg(long, default_value = "returned by the postmaster")]
+        #[arg(long, default_value = Action::USUAL_REASON)]
         reason: String,
     },
     /// Remove messages for good, and tell nobody

@@ -5,13 +5,12 @@ use std::path::Path;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use pepsi_mail::state::key;
+use pepsi_features::queue::{Selection, trouble};
 use pepsi_mail::{Envelope, clean};
 use pepsi_services::ingress::sendmail::Counter;
-use pepsi_store::{Row, Status};
+use pepsi_store::Status;
 
 use super::{Code, Exit};
-use crate::commands::queue::Selection;
 use crate::configuration::open_store;
 use crate::{output, say};
 
@@ -35,8 +34,11 @@ pub async fn run(path: &Path) -> Result<(), Exit> {
 
 async fn list(path: &Path, counter: &Counter) -> Result<()> {
     let (store, mut listing) = (open_store(path).await?, Listing::default());
-    let list_page = async |rows: Vec<Row>| {
-        for row in rows {
+    let everything = Selection::default();
+    let mut pages = everything.pages(&store).await?;
+    while let Some(rows) = pages.next().await? {
+        for found in rows {
+            let row = &found.row;
             let mark = match row.status {
                 Status::Running => "*",
                 Status::Failed | Status::Timeout => "!",
@@ -44,13 +46,9 @@ async fn list(path: &Path, counter: &Counter) -> Result<()> {
                 _ => "",
             };
             let (id, message) = (format!("{}{mark}", row.id), &row.message);
-            let error =
-                message.state.get(key::DISPATCH_ERROR).or(message.state.get(key::LAST_ERROR));
-            listing.add(id, message.size(), row.arrived_at, &message.envelope, error)?;
+            listing.add(id, message.size(), row.arrived_at, &message.envelope, trouble(&found))?;
         }
-        Ok(())
-    };
-    Selection::default().for_each_page(&store, list_page).await?;
+    }
     for mail in counter.dropped()? {
         let note = Some("waits in the drop folder".into());
         listing.add(mail.name, mail.size, mail.dropped_at, &mail.envelope, note)?;

@@ -1,3 +1,6 @@
 //! The console, and its API.
 
 mod access;
+mod browser;
+mod overview;
+mod queue;

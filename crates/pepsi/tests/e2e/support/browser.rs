@@ -100,12 +100,17 @@ impl Browser {
         Ok(())
     }
 
-    /// Saves `NAME.png` in the folder `PEPSI_SCREENSHOTS`, if that is set.
+    /// Saves the whole page as `NAME.png` in the folder `PEPSI_SCREENSHOTS`, if that is set.
     pub fn screenshot(&self, name: &str) -> TestResult {
         let Some(folder) = env::var_os("PEPSI_SCREENSHOTS").map(PathBuf::from) else {
             return Ok(());
         };
-        let picture = BASE64_STANDARD.decode(self.read("/screenshot")?)?;
+        let size = self.evaluate("[innerWidth, document.documentElement.scrollHeight]")?;
+        let clip = json!({ "x": 0, "y": 0, "width": size[0], "height": size[1], "scale": 1 });
+        let params = json!({ "clip": clip, "captureBeyondViewport": true });
+        let command = json!({ "cmd": "Page.captureScreenshot", "params": params });
+        let shot = self.post("/goog/cdp/execute", command)?;
+        let picture = BASE64_STANDARD.decode(shot["data"].as_str().unwrap_or_default())?;
         Ok(fs::write(folder.join(name).with_extension("png"), picture)?)
     }
 

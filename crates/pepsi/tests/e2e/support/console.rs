@@ -95,7 +95,8 @@ impl Session {
     pub fn submit(&self, path: &str, fields: &[(&str, &str)]) -> TestResult<String> {
         let answer = self.post(path, fields)?;
         let cookie = cookie(&answer);
-        let notice = form_urlencoded::parse(cookie.as_bytes()).find(|it| it.0 == "pepsi_notice");
+        let notice = form_urlencoded::parse(cookie.as_bytes())
+            .find(|it| ["pepsi_notice", "pepsi_alert"].contains(&&*it.0));
         let failure = || format!("{path} gives {}: {}", answer.status, answer.text());
         Ok(notice.with_context(failure)?.1.into())
     }

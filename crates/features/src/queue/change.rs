@@ -1,0 +1,74 @@
+//! An operator's action on many rows. Each row is its own transition, and a page of them is
+//! committed together.
+
+use futures_util::future::join_all;
+use pepsi_pipeline::Pipeline;
+use pepsi_pipeline::operator::{Action, Refusal};
+use pepsi_store::{Error, Found, QueueId, Row, Status, Store};
+
+use super::Selection;
+
+/// How often a row is read again because the server changed it meanwhile.
+const TRIES: usize = 5;
+
+pub struct Change<'a> {
+    pub action: &'a Action,
+    pub selection: &'a Selection,
+    /// The operator, for the history.
+    pub who: &'a str,
+    pub store: &'a Store,
+    pub pipeline: &'a Pipeline,
+}
+
+impl Change<'_> {
+    /// How many of `rows` were changed, and why each other one was not. After an error, further
+    /// pages would fare no better.
+    pub async fn apply(
+        &self,
+        mut rows: Vec<Found>,
+    ) -> Result<(u64, Vec<(QueueId, Refusal)>), Refusal> {
+        rows.retain(|found| !self.selection.ids.is_empty() || self.concerns(&found.row));
+        let ids: Vec<_> = rows.iter().map(|found| found.row.id).collect();
+        let changes: Vec<_> = rows.into_iter().map(|found| self.apply_to(found)).collect();
+        let (mut done, mut refused) = (0, Vec::new());
+        for (id, result) in ids.into_iter().zip(join_all(changes).await) {
+            match result {
+                Ok(()) => done += 1,
+                Err(error @ Refusal::NoSuchStage(..)) => return Err(error),
+                Err(Refusal::Store(error)) if error.is_outage() => return Err(error.into()),
+                Err(error) => refused.push((id, error)),
+            }
+        }
+        Ok((done, refused))
+    }
+
+    /// A filter passes over the rows that the action is not meant for. Above all, retrying everything
+    /// must not undo an operator's holds.
+    fn concerns(&self, row: &Row) -> bool {
+        match self.action {
+            Action::Retry => !row.is_held() && row.status != Status::Running,
+            Action::Hold => !row.is_held(),
+            Action::Release => row.is_held(),
+            Action::Reroute(_) | Action::Bounce(_) | Action::Delete => true,
+        }
+    }
+
+    async fn apply_to(&self, Found { mut row, damage }: Found) -> Result<(), Refusal> {
+        if let Some(damage) = damage.filter(|_| !matches!(self.action, Action::Delete)) {
+            return Err(Error::Data(format!("{damage}; mend the row, or delete it")).into());
+        }
+        let (id, stage) = (row.id, row.stage.clone());
+        for _ in 0..TRIES {
+            match self.action.apply(row, self.who, self.store, self.pipeline).await {
+                Err(Refusal::Store(Error::Stale)) => {}
+                result => return result,
+            }
+            // At another stage it may be another message, such as its own bounce.
+            match self.store.row(id).await?.filter(|row| row.stage == stage) {
+                Some(newer) => row = newer,
+                None => break,
+            }
+        }
+        Err(Error::Stale.into())
+    }
+}

@@ -1,0 +1,52 @@
+//! The operator's work on the queue, which the command line and the console share.
+
+mod change;
+pub mod sample;
+mod selection;
+pub mod trace;
+
+pub use change::Change;
+use pepsi_mail::state::key;
+use pepsi_store::{Found, Row, Status, Tally};
+pub use selection::{Pages, Party, Selection, Standing};
+use serde_json::{Value, json};
+
+const HELD: &str = "held";
+
+/// The status as a person would say it: paused without a timeout is held.
+pub fn standing(status: Status, is_held: bool) -> &'static str {
+    if is_held { HELD } else { status.as_str() }
+}
+
+/// Why a row has not got further.
+pub fn trouble(Found { row, damage }: &Found) -> Option<String> {
+    let state = &row.message.state;
+    let error = || state.get(key::DISPATCH_ERROR).or(state.get(key::LAST_ERROR));
+    damage.clone().or_else(error).map(pepsi_mail::clean)
+}
+
+pub fn row_to_json(Found { row, damage }: &Found) -> Value {
+    let Row { message, .. } = row;
+    json!({
+        "id": row.id,
+        "stage": *row.stage,
+        "status": row.status.as_str(),
+        "held": row.is_held(),
+        "timeout": row.timeout,
+        "arrived_at": row.arrived_at,
+        "hops": row.hops,
+        "size": message.size(),
+        "message_id": message.quotable_header().message_id(),
+        "mail_from": message.envelope.mail_from(),
+        "rcpt_to": Vec::from_iter(message.envelope.addresses()),
+        "state": message.stored_state(),
+        "damage": damage,
+    })
+}
+
+pub fn tally_to_json(Tally { stage, status, held, rows, bytes, oldest }: &Tally) -> Value {
+    json!({
+        "stage": **stage, "status": status.as_str(), "held": held, "count": rows, "bytes": bytes,
+        "oldest": oldest,
+    })
+}

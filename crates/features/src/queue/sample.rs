@@ -1,0 +1,83 @@
+//! The figures behind the console's charts: one row a minute for the whole cluster.
+//!
+//! Every process adds its own traffic to the row. The queue is common to all, so of its figures
+//! the row keeps the highest that any process saw.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use pepsi_store::{Census, Result, Statement, Status, Store, Tally, Traffic, later, sql};
+use serde::Serialize;
+
+const RETENTION: Duration = Duration::from_secs(8 * 24 * 3600);
+const MINUTE_MS: i64 = 60_000;
+
+/// One step of a chart.
+#[derive(Default, Serialize)]
+pub struct Sample {
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub traffic: Traffic,
+    /// The most rows at once. Absent if no console was running to look.
+    pub queued: Option<u64>,
+    /// The highest [`oldest_age`].
+    pub oldest_age: Option<u64>,
+}
+
+pub fn add_traffic(at: Timestamp, traffic: Traffic) -> Statement {
+    let Traffic { accepted, refused, delivered, deferred, bounced } = traffic;
+    let upsert = "INSERT INTO queue_sample AS old VALUES ($1, $2, $3, $4, $5, $6, $7, NULL, NULL)
+        ON CONFLICT (minute) DO UPDATE
+        SET accepted = old.accepted + $3, refused = old.refused + $4,
+            delivered = old.delivered + $5, deferred = old.deferred + $6, bounced = old.bounced + $7";
+    sql!(upsert, minute(at), later(at, RETENTION), accepted, refused, delivered, deferred, bounced)
+}
+
+pub fn add_census(at: Timestamp, census: &Census) -> Statement {
+    let upsert = "INSERT INTO queue_sample AS old VALUES ($1, $2, 0, 0, 0, 0, 0, $3, $4)
+        ON CONFLICT (minute) DO UPDATE
+        SET queued = CASE WHEN old.queued > $3 THEN old.queued ELSE $3 END,
+            oldest_age = CASE WHEN old.oldest_age > $4 THEN old.oldest_age ELSE $4 END";
+    let queued: u64 = census.tallies.iter().map(|tally| tally.rows).sum();
+    sql!(upsert, minute(at), later(at, RETENTION), queued, oldest_age(census))
+}
+
+/// In seconds, of the oldest message that does not wait for an operator. Those would hide all others.
+pub fn oldest_age(census: &Census) -> u64 {
+    let moves = |it: &&Tally| !it.held && !matches!(it.status, Status::Failed | Status::Timeout);
+    let oldest = census.tallies.iter().filter(moves).map(|tally| tally.oldest).min();
+    let age = oldest.map(|oldest| census.at.duration_since(oldest).as_secs());
+    age.and_then(|age| age.try_into().ok()).unwrap_or(0)
+}
+
+/// `count` steps of `minutes` each, oldest first. The last is still under way.
+pub async fn series(store: &Store, count: i64, minutes: i64) -> Result<Vec<Sample>> {
+    let first = (minute(store.now()) / minutes + 1 - count) * minutes;
+    let start = |step| Timestamp::UNIX_EPOCH + SignedDuration::from_mins(first + step * minutes);
+    let blank = |step| Sample { at: start(step), ..Sample::default() };
+    let mut samples: Vec<_> = (0..count).map(blank).collect();
+    let sums = ["accepted", "refused", "delivered", "deferred", "bounced"]
+        .map(|column| format!("CAST(SUM({column}) AS BIGINT)"));
+    let select = format!(
+        "SELECT (minute - $1) / $2, {}, MAX(queued), MAX(oldest_age) FROM queue_sample
+         WHERE minute >= $1 GROUP BY 1",
+        sums.join(", ")
+    );
+    for mut record in store.query(sql!(select, first, minutes)).await? {
+        // Another node's clock may be ahead.
+        let Some(sample) = samples.get_mut(record.take::<u32>()? as usize) else { continue };
+        sample.traffic = Traffic {
+            accepted: record.take()?,
+            refused: record.take()?,
+            delivered: record.take()?,
+            deferred: record.take()?,
+            bounced: record.take()?,
+        };
+        (sample.queued, sample.oldest_age) = (record.take()?, record.take()?);
+    }
+    Ok(samples)
+}
+
+fn minute(time: Timestamp) -> i64 {
+    time.as_millisecond() / MINUTE_MS
+}

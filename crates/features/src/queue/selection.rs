@@ -1,0 +1,157 @@
+//! Which rows an operator means: ids, or filters for bulk work.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use pepsi_config::{StageName, value};
+use pepsi_mail::{Address, Domain};
+use pepsi_store::{Filter, Found, QueueId, Result, Row, Status, Store, earlier};
+
+use super::HELD;
+
+/// Rows are read, and changed, this many at a time.
+const PAGE: usize = 200;
+
+/// A row must meet every condition that is set.
+#[derive(Clone, Default, PartialEq)]
+pub struct Selection {
+    pub ids: BTreeSet<QueueId>,
+    pub stage: Option<StageName>,
+    /// Any of these.
+    pub standings: Vec<Standing>,
+    pub is_held: Option<bool>,
+    pub from: Option<Party>,
+    pub to: Option<Party>,
+    pub older_than: Option<Duration>,
+    /// Only higher ids.
+    pub after: Option<QueueId>,
+    /// No higher id. Without it, the newest row's: that leaves out the reports that a change causes.
+    pub up_to: Option<QueueId>,
+}
+
+/// A status, or `held` for some of the paused rows.
+#[derive(Clone, PartialEq)]
+pub struct Standing {
+    status: Status,
+    only_held: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Party {
+    Null,
+    Domain(Domain),
+    Mailbox(String),
+}
+
+/// The selected rows in the order of their ids, a page at a time.
+pub struct Pages<'a> {
+    /// The last id that was looked at.
+    pub after: QueueId,
+    pub up_to: QueueId,
+    /// The ids that were named, but are not in the queue.
+    pub missing: Vec<QueueId>,
+    selection: &'a Selection,
+    filter: Filter,
+    store: &'a Store,
+    is_finished: bool,
+}
+
+impl Selection {
+    pub async fn pages<'a>(&'a self, store: &'a Store) -> Result<Pages<'a>> {
+        let filter = Filter {
+            stage: self.stage.clone(),
+            statuses: self.standings.iter().map(|standing| standing.status).collect(),
+            arrived_before: self.older_than.map(|age| earlier(store.now(), age)),
+        };
+        let up_to = match self.up_to {
+            Some(id) => id,
+            None => store.newest_row().await?.unwrap_or(QueueId(0)),
+        };
+        let (after, missing) = (self.after.unwrap_or(QueueId(0)), Vec::new());
+        Ok(Pages { after, up_to, missing, selection: self, filter, store, is_finished: false })
+    }
+
+    fn matches(&self, row: &Row) -> bool {
+        let envelope = &row.message.envelope;
+        let is_recipient = |party: &Party| envelope.addresses().any(|to| party.is(Some(to)));
+        self.is_held.is_none_or(|is_held| is_held == row.is_held())
+            && (self.standings.is_empty() || self.standings.iter().any(|it| it.fits(row)))
+            && self.from.as_ref().is_none_or(|party| party.is(envelope.sender.as_ref()))
+            && self.to.as_ref().is_none_or(is_recipient)
+    }
+}
+
+impl Pages<'_> {
+    /// A page can be empty without being the last.
+    pub async fn next(&mut self) -> Result<Option<Vec<Found>>> {
+        if self.is_finished {
+            return Ok(None);
+        }
+        let mut rows = match self.selection.ids.is_empty() {
+            true => self.read_filtered().await?,
+            false => self.read_named().await?,
+        };
+        rows.retain(|Found { row, .. }| self.filter.matches(row) && self.selection.matches(row));
+        Ok(Some(rows))
+    }
+
+    /// Where to go on, unless all rows have been seen.
+    pub fn rest(&self) -> Option<QueueId> {
+        (!self.is_finished).then_some(self.after)
+    }
+
+    async fn read_filtered(&mut self) -> Result<Vec<Found>> {
+        let mut rows = self.store.rows(&self.filter, self.after, PAGE).await?;
+        rows.retain(|found| found.row.id <= self.up_to);
+        self.after = rows.last().map_or(self.after, |last| last.row.id);
+        self.is_finished = rows.len() < PAGE;
+        Ok(rows)
+    }
+
+    async fn read_named(&mut self) -> Result<Vec<Found>> {
+        let unseen = self.selection.ids.iter().copied().filter(|id| *id > self.after);
+        let (ids, mut rows) = (Vec::from_iter(unseen.take(PAGE)), Vec::new());
+        self.is_finished = ids.len() < PAGE;
+        for id in ids {
+            match self.store.find(id).await? {
+                Some(found) => rows.push(found),
+                None => self.missing.push(id),
+            }
+            self.after = id;
+        }
+        Ok(rows)
+    }
+}
+
+value!(Standing, "status", |text| {
+    let only_held = text.eq_ignore_ascii_case(HELD);
+    let status = if only_held { Ok(Status::Paused) } else { Status::from_text(text) };
+    Ok(Self { status: status.map_err(|error| format!("{error}, {HELD}"))?, only_held })
+});
+
+impl Standing {
+    fn fits(&self, row: &Row) -> bool {
+        row.status == self.status && (!self.only_held || row.is_held())
+    }
+}
+
+value!(Party, "address, @domain or <>", |text| {
+    match text.trim_start_matches('<').trim_end_matches('>') {
+        "" if text == "<>" => Ok(Self::Null),
+        text if text.rfind('@').is_none_or(|at| at == 0) => {
+            Domain::from_text(text.trim_start_matches('@')).map(Self::Domain)
+        }
+        text => Address::from_text(text).map(|address| Self::Mailbox(address.canonical())),
+    }
+});
+
+impl Party {
+    fn is(&self, address: Option<&Address>) -> bool {
+        match (self, address) {
+            (Self::Null, None) => true,
+            (Self::Domain(domain), Some(address)) => address.domain() == domain,
+            (Self::Mailbox(mailbox), Some(address)) => address.canonical() == *mailbox,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Finds a message in the history, with all that was split from it or written for it.
+
+use std::collections::BTreeSet;
+
+use pepsi_store::history::Event;
+use pepsi_store::{Found, QueueId, Result, Store};
+use serde_json::{Value, json};
+
+/// What is known of one queue id.
+pub struct Story {
+    pub id: QueueId,
+    pub parent: Option<QueueId>,
+    pub events: Vec<Event>,
+    /// Unless it has left the queue.
+    pub found: Option<Found>,
+}
+
+/// Whole families, each parent before its children.
+pub struct Families {
+    /// With their depths; the last comes next.
+    open: Vec<(QueueId, usize)>,
+}
+
+/// The newest matches of a queue id, a Message-ID, an address or an `@domain`.
+pub async fn search(store: &Store, text: &str, limit: usize) -> Result<Vec<QueueId>> {
+    match text.trim().parse() {
+        Ok(id) if !store.history(id).await?.is_empty() => Ok(vec![id]),
+        _ => store.search_history(text, limit).await,
+    }
+}
+
+impl Story {
+    pub async fn read(store: &Store, id: QueueId) -> Result<Self> {
+        let entries = store.history(id).await?;
+        let parent = entries.first().and_then(|entry| entry.parent);
+        let events = entries.into_iter().flat_map(|entry| entry.events).collect();
+        Ok(Self { id, parent, events, found: store.find(id).await? })
+    }
+
+    pub fn events_to_json(&self) -> Vec<Value> {
+        let to_json = |Event { at, kind, stage, from, to, text, .. }: &Event| {
+            json!({
+                "id": self.id, "parent": self.parent, "at": at, "stage": stage, "kind": kind,
+                "from": from, "to": to, "text": text,
+            })
+        };
+        self.events.iter().map(to_json).collect()
+    }
+}
+
+impl Families {
+    pub async fn of(store: &Store, members: &[QueueId]) -> Result<Self> {
+        let mut roots = BTreeSet::new();
+        for id in members {
+            roots.insert(root(store, *id).await?);
+        }
+        Ok(Self { open: roots.into_iter().rev().map(|id| (id, 0)).collect() })
+    }
+
+    /// With the number of its ancestors.
+    pub async fn next(&mut self, store: &Store) -> Result<Option<(Story, usize)>> {
+        let Some((id, depth)) = self.open.pop() else { return Ok(None) };
+        let children = store.children(id).await?;
+        self.open.extend(children.into_iter().rev().map(|child| (child, depth + 1)));
+        Ok(Some((Story::read(store, id).await?, depth)))
+    }
+
+    pub fn has_more(&self) -> bool {
+        !self.open.is_empty()
+    }
+}
+
+/// The oldest ancestor that the history still has.
+async fn root(store: &Store, id: QueueId) -> Result<QueueId> {
+    let (mut root, mut next) = (id, Some(id));
+    while let Some(id) = next.take() {
+        if let Some(first) = store.history(id).await?.first() {
+            (root, next) = (id, first.parent);
+        }
+    }
+    Ok(root)
+}

@@ -1,0 +1,51 @@
+//! Reads what can be read of a row that was edited into a wrong shape, so that an operator can
+//! still see it and delete it.
+
+use jiff::Timestamp;
+use pepsi_config::StageName;
+use pepsi_mail::{Envelope, Header};
+
+use super::row::COLUMNS;
+use crate::{Message, QueueId, Record, Result, Row, Status, Value};
+
+/// A row as an operator finds it.
+#[derive(Debug, Clone)]
+pub struct Found {
+    pub row: Row,
+    /// What cannot be read. `row` has blanks there, and so must never be written back.
+    pub damage: Option<String>,
+}
+
+impl Found {
+    pub(super) fn read(record: Record) -> Result<Self> {
+        let stored = record.into_values();
+        if let Ok(row) = parse(stored.clone()) {
+            return Ok(Self { row, damage: None });
+        }
+        let (mut values, mut faults) = (blanks(), Vec::new());
+        for (index, (value, (name, _))) in stored.into_iter().zip(COLUMNS).enumerate() {
+            let blank = std::mem::replace(&mut values[index], value);
+            if let Err(error) = parse(values.clone()) {
+                values[index] = blank;
+                faults.push(format!("the column {name} cannot be read: {error}"));
+            }
+        }
+        Ok(Self { row: parse(values)?, damage: Some(pepsi_mail::clean(faults.join("; "))) })
+    }
+}
+
+fn parse(values: Vec<Value>) -> Result<Row> {
+    let mut record = Record::new(values);
+    Row::read(record.take()?, record.take()?, record)
+}
+
+fn blanks() -> Vec<Value> {
+    let message = Message {
+        // In doubt, it has been decrypted.
+        outer_header: Some(Header::default()),
+        ..Message::generated(Envelope::default(), Default::default())
+    };
+    let row = Row::new(QueueId(0), StageName::init(), message, Timestamp::UNIX_EPOCH);
+    let values = Row { status: Status::Failed, ..row }.values().into_iter().zip(COLUMNS);
+    values.map(|(value, (name, _))| if name == "body_id" { Value::Int(0) } else { value }).collect()
+}
