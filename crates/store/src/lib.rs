@@ -66,7 +66,7 @@ struct Shared {
     body_ids: ids::Counter,
     budgets: body::Budgets,
     is_copy: bool,
-    census: tokio::sync::Mutex<Option<Census>>,
+    counting: queue::Counting,
     traffic: std::sync::Mutex<Traffic>,
 }
 
@@ -83,7 +83,7 @@ impl Store {
             body_ids: ids::Counter::new("body"),
             budgets: body::Budgets::new(settings.body_memory),
             is_copy: false,
-            census: Default::default(),
+            counting: Default::default(),
             traffic: Default::default(),
             settings,
         })))

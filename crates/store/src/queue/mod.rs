@@ -8,6 +8,7 @@ mod search;
 mod write;
 
 pub use census::Census;
+pub(crate) use census::Counting;
 pub use claim::ISOLATED_LANE;
 pub use row::{Hold, Message, Row, Status};
 pub use salvage::Found;
