@@ -56,7 +56,9 @@ impl Pipeline {
     /// Each is on the line of the stage that suffers or does the harm, and says how to mend it.
     pub fn order_warnings(&self) -> Problems {
         let init = StageName::init();
-        let mut open = VecDeque::from([Visit::new(&init, Source::Stranger, true)]);
+        let receives = !self.site.domains.is_empty();
+        let mut open =
+            VecDeque::from_iter(receives.then(|| Visit::new(&init, Source::Stranger, true)));
         open.extend(Visit::to_anyone(&init, Source::User));
         open.extend(Visit::to_anyone(&self.site.outbound_stage, Source::Server));
         let (mut seen, mut findings) = (HashSet::new(), Findings::default());

@@ -3,7 +3,7 @@
 //! Outcomes are committed to the copy, so that each stage finds what the earlier ones wrote. A
 //! stage that would act on the outside world says so instead.
 
-use pepsi_store::history::Event;
+use pepsi_store::history::{Entry, Event};
 use pepsi_store::{Error, Result, Row, Store, sql};
 
 use crate::transition::Progress;
@@ -57,7 +57,10 @@ impl<'a> Rehearsal<'a> {
         let mut events = Vec::new();
         let others = done.rows.iter().map(|it| it.id).filter(|id| *id != row.id);
         for id in [row.id].into_iter().chain(others) {
-            events.extend(store.history(id).await?.pop().into_iter().flat_map(|it| it.events));
+            // A hop with nothing to tell leaves no entry, so the last may be an earlier hop's.
+            let is_new = |entry: &Entry| id != row.id || entry.version > row.version;
+            let entry = store.history(id).await?.pop().filter(is_new);
+            events.extend(entry.into_iter().flat_map(|entry| entry.events));
         }
         let successors = done.rows.len() - outcome.mail.len();
         Ok(Hop { stage, events, rows: done.rows, successors })

@@ -55,7 +55,9 @@ fn explain(server: &TestServer, flags: &str) -> TestResult<Vec<Value>> {
 }
 
 fn ends(story: &[Value]) -> Vec<String> {
-    let words = |end: &Value| ["recipient", "fate", "stage"].map(|it| end[it].as_str().unwrap_or("-")).join(" ");
+    let words = |end: &Value| {
+        ["recipient", "fate", "stage"].map(|it| end[it].as_str().unwrap_or("-")).join(" ")
+    };
     story.iter().filter(|it| it["type"] == "end").map(words).collect()
 }
 
@@ -109,15 +111,45 @@ fn the_client_decides_what_ingress_makes_of_a_message() -> TestResult {
     let first_end = |flags: &str| TestResult::Ok(ends(&explain(&server, flags)?).remove(0));
     let inbound = "--from eve@far.test --to ada@example.org";
     assert_eq!(first_end(inbound)?, "ada@example.org held suspect");
-    assert_eq!(first_end(&format!("{inbound} --client 192.0.2.9"))?, "ada@example.org held suspect");
+    assert_eq!(
+        first_end(&format!("{inbound} --client 192.0.2.9"))?,
+        "ada@example.org held suspect"
+    );
     assert_eq!(first_end(&format!("{inbound} --dmarc pass"))?, "ada@example.org delivered inbox");
 
     let outbound = "--from ada@example.org --to bo@far.test";
     assert_eq!(first_end(outbound)?, "bo@far.test delivered out");
     assert_eq!(first_end(&format!("{outbound} --client 127.0.0.1"))?, "bo@far.test delivered out");
     assert_eq!(first_end(&format!("{outbound} --user mallory"))?, "bo@far.test refused -");
+    let own = "--from ada@mx.example.org --to bo@far.test --user ada";
+    server.write_file("letter", "From: ada@mx.example.org\n\nHello\n")?;
+    assert_eq!(first_end(own)?, "bo@far.test delivered out");
     let forged = explain(&server, "--from <> --to SRS0=abcdefgh=aa=far.test=eve@example.org")?;
     assert!(forged[1]["text"].to_string().contains("This SRS address"), "{forged:?}");
+    Ok(())
+}
+
+#[test]
+fn a_post_is_followed_to_each_member() -> TestResult {
+    let stages = "[stage-init]\nPROGRAM = list\nNEXT_STAGE = inbox
+                  [stage-inbox]\nPROGRAM = relay-to-maildir\nMAILDIR = mail/{user}";
+    let post = "From: ada@example.org\nTo: dev@example.org\nSubject: Plans\n\nNone.\n";
+    let server = TestServer::builder().config(stages).file("letter", post).build()?;
+    server.write_file("members", "ada@example.org\nbo@example.org\n")?;
+    server.run(&["list", "create", "dev@example.org"])?;
+    server.run(&[
+        "list",
+        "import",
+        "dev@example.org",
+        &server.path("members").to_string_lossy(),
+    ])?;
+    let ends = ends(&explain(
+        &server,
+        "--from ada@example.org --to dev@example.org --client 192.0.2.1 --dmarc pass --spf pass --dkim pass",
+    )?);
+    for member in ["ada", "bo"] {
+        assert!(ends.contains(&format!("{member}@example.org delivered inbox")), "{ends:?}");
+    }
     Ok(())
 }
 
@@ -139,6 +171,7 @@ fn it_reads_the_database_and_changes_nothing(engine: Engine) -> TestResult {
         [stage-seal]
         PROGRAM = encrypt
         ON_NO_KEY = secure-link
+        GENERATE_IDENTITY = yes
         NEXT_STAGE = learn
         [stage-learn]
         PROGRAM = auto-whitelist
@@ -154,7 +187,8 @@ fn it_reads_the_database_and_changes_nothing(engine: Engine) -> TestResult {
         port = peer.port(),
         out = peer.stage("out"),
     );
-    let server = TestServer::builder().engine(engine).config(stages).file("letter", LETTER).build()?;
+    let server =
+        TestServer::builder().engine(engine).config(stages).file("letter", LETTER).build()?;
     let inbound = "--from eve@far.test --to ada@example.org --client 192.0.2.1 --dkim pass --spf pass --dmarc pass";
     assert_eq!(
         ends(&explain(&server, inbound)?),
@@ -166,14 +200,19 @@ fn it_reads_the_database_and_changes_nothing(engine: Engine) -> TestResult {
     let before = snapshot(&server)?;
     let story = explain(&server, inbound)?;
     assert_eq!(ends(&story), ["ada@example.org delivered out"]);
-    let known = story.iter().find(|hop| hop["stage"] == "known").map(|hop| &hop["next"][0]["state"]);
+    let known =
+        story.iter().find(|hop| hop["stage"] == "known").map(|hop| &hop["next"][0]["state"]);
     assert_eq!(known, Some(&json!([{"key": "spam", "old": null, "new": false}])));
 
     // Large enough to be uploaded ahead of its commit, both as a body and as a secure link.
     let body = "A line of the long report.\n".repeat(100_000);
     server.write_file("letter", format!("From: ada@example.org\nTo: bo@far.test\n\n{body}"))?;
-    let story = json!(explain(&server, "--from ada@example.org --to bo@far.test --user ada")?).to_string();
-    for words in ["made the author a key", "would look for a key of bo@far.test", "would hand it to"] {
+    let story =
+        json!(explain(&server, "--from ada@example.org --to bo@far.test --user ada@example.org")?)
+            .to_string();
+    for words in
+        ["made the author a key", "would look for a key of bo@far.test", "would hand it to"]
+    {
         assert!(story.contains(words), "{words}: {story}");
     }
     assert_eq!(snapshot(&server)?, before);
@@ -187,7 +226,9 @@ fn snapshot(server: &TestServer) -> TestResult<(String, Vec<String>)> {
     let files = output_of(Command::new("find").arg(server.path("data")).args(digests))?;
     let mut tables = Vec::new();
     if server.database_url().is_some() {
-        for table in server.sql("SELECT tablename::text FROM pg_tables WHERE schemaname = 'pepsi' ORDER BY 1")? {
+        for table in server
+            .sql("SELECT tablename::text FROM pg_tables WHERE schemaname = 'pepsi' ORDER BY 1")?
+        {
             tables.extend(server.sql(&format!("SELECT t::text FROM pepsi.{table} t ORDER BY 1"))?);
         }
     }

@@ -13,6 +13,7 @@ mod decrypt;
 mod dispatcher;
 mod durability;
 mod encrypt;
+mod explain;
 pub mod gates;
 mod http;
 mod ingress;

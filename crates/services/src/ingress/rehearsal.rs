@@ -81,6 +81,12 @@ impl Pretence {
             _ => None,
         };
         let mut notes = vec![self.describe(&listener, identity.as_ref(), is_trusted)];
+        if let Some(Identity { login, name, .. }) = &identity
+            && listener.options.auth.sasl != Sasl::Dovecot
+            && account::find(intake.store(), login).await?.is_none()
+        {
+            notes.push(format!("there is no account {name}"));
+        }
         let is_screened = identity.is_none() && !is_trusted && self.client.is_some();
         if let Some(listener) = Arc::get_mut(&mut listener) {
             notes.extend(disarm(listener, is_screened));
