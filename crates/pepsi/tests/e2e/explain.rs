@@ -222,6 +222,8 @@ fn it_reads_the_database_and_changes_nothing(engine: Engine) -> TestResult {
 
 /// Every file's digest, and with PostgreSQL that of every table.
 fn snapshot(server: &TestServer) -> TestResult<(String, Vec<String>)> {
+    // Whoever closes a SQLite file last, even a reader, folds its log into it.
+    server.sql("SELECT name FROM secret")?;
     let digests = "-type f -exec sha256sum {} + -o -print".split(' ');
     let files = output_of(Command::new("find").arg(server.path("data")).args(digests))?;
     let mut tables = Vec::new();
