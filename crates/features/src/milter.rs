@@ -9,7 +9,9 @@ use std::time::Duration;
 use pepsi_config::{choice, value};
 use pepsi_mail::clean;
 use pepsi_mail::state::{Milter, MilterVerdict};
-use pepsi_net::milter::{self, Connection, Socket};
+use pepsi_net::dns::Resolver;
+use pepsi_net::milter::{self, Connection, Settings, Socket};
+use pepsi_pipeline::Peer;
 use pepsi_smtp::milter::{
     Change, Command, Facts, LineEndings, MAX_DATA, Response, Step, Verdict, Violation,
     edit_envelope, edit_header,
@@ -55,6 +57,17 @@ pub enum Error {
     /// Our own trouble, to which [`OnFailure`] does not apply.
     #[error(transparent)]
     Store(#[from] pepsi_store::Error),
+}
+
+/// Its probe only negotiates.
+pub fn peer<'a>(socket: &'a Socket, settings: Settings, dns: &'a Resolver) -> Peer<'a> {
+    let remedy = "Start the filter, and check that the server's user may open its socket.";
+    Peer::new("milter", socket, remedy, async move {
+        let deadline = tokio::time::Instant::now() + Peer::PATIENCE;
+        let filter = Connection::open(socket, settings, dns, deadline).await;
+        filter.map_err(|error| error.to_string())?.quit().await;
+        Ok(())
+    })
 }
 
 /// Goes from `DATA` to the verdict on `message`, whose envelope the filter has been told.

@@ -111,6 +111,14 @@ pub async fn open_store(path: &Path) -> Result<Store> {
     Ok(Store::open(site.store_settings(&DispatchOptions::from_file(&file)?)).await?)
 }
 
+/// The same for a command that only reads, and so makes neither `DATA_DIR` nor a database.
+pub async fn open_existing_store(path: &Path) -> Result<Store> {
+    let file = ConfigFile::read(path)?;
+    let site: Site = file.section(Site::SECTION).read()?;
+    privileges::become_user(&site)?;
+    Ok(Store::open_existing(site.store_settings(&DispatchOptions::from_file(&file)?)).await?)
+}
+
 /// Whether a password stands in the file itself.
 pub fn holds_secrets(file: &ConfigFile) -> bool {
     let has_password = |url: &str| {

@@ -42,6 +42,11 @@ pub fn drop_all(site: &Site) -> Result<()> {
     Ok(user_to_become(site)?.map_or(Ok(()), Account::assume)?)
 }
 
+/// The same without seeing to `DATA_DIR`.
+pub fn become_user(site: &Site) -> Result<()> {
+    Ok(site.user.as_ref().filter(|_| is_root()).map_or(Ok(()), Account::assume)?)
+}
+
 /// Tells the postmaster where the rights that the server started with are too many or too few.
 pub fn check(site: &Site, policy: &Policy) -> Result<()> {
     match &site.user {

@@ -16,7 +16,7 @@ use pepsi_store::{Message, Store};
 
 use crate::check::{self, Vertex};
 use crate::stage::AnyStage;
-use crate::{Defer, DispatchOptions, Interception, NextStage, Program, Setup, Site, implied};
+use crate::{Defer, DispatchOptions, Interception, NextStage, Peer, Program, Setup, Site, implied};
 
 const DNS_SECTION: &str = "pepsi-dns";
 const HTTP_SECTION: &str = "pepsi-http";
@@ -143,6 +143,10 @@ impl Pipeline {
         let signers = self.stages().flat_map(|stage| stage.code.signers());
         let by_record = signers.map(|it| ((it.record_name(), it.key.record()), it));
         BTreeMap::from_iter(by_record).into_values().collect()
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = Peer<'_>> {
+        self.stages().flat_map(|stage| stage.code.peers())
     }
 
     /// Readies every stage for a server that is about to use this pipeline.

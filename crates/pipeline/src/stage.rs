@@ -15,7 +15,7 @@ use pepsi_net::http;
 use pepsi_store::{Message, QueueId, Store};
 use tokio::time::Instant;
 
-use crate::{Conduct, Implied, Interception, Outcome, Site, Traffic};
+use crate::{Conduct, Implied, Interception, Outcome, Peer, Site, Traffic};
 
 /// The [`Stage::NAME`] that stands for every `PROGRAM` that is a path.
 pub const CUSTOM_PROGRAM: &str = "/absolute/path";
@@ -96,6 +96,11 @@ pub trait Stage: Send + Sync + Sized + 'static {
 
     /// The keys that it signs with, which must be published in the DNS.
     fn signers(&self) -> Vec<Signer> {
+        Vec::new()
+    }
+
+    /// The programs that it talks to, for `pepsi doctor`.
+    fn peers(&self) -> Vec<Peer<'_>> {
         Vec::new()
     }
 
@@ -229,6 +234,7 @@ pub(crate) trait AnyStage: Send + Sync {
     fn concurrency(&self) -> Option<usize>;
     fn destination(&self, message: &Message) -> Option<String>;
     fn signers(&self) -> Vec<Signer>;
+    fn peers(&self) -> Vec<Peer<'_>>;
     fn knows<'a>(&'a self, address: &'a Address, store: &'a Store) -> Running<'a, bool>;
     fn intercept<'a>(
         &'a self,
@@ -267,6 +273,10 @@ impl<S: Stage> AnyStage for S {
 
     fn signers(&self) -> Vec<Signer> {
         Stage::signers(self)
+    }
+
+    fn peers(&self) -> Vec<Peer<'_>> {
+        Stage::peers(self)
     }
 
     fn knows<'a>(&'a self, address: &'a Address, store: &'a Store) -> Running<'a, bool> {

@@ -7,7 +7,8 @@ use pepsi_config::{Invalid, StageName, StageReference};
 use pepsi_features::gate::held::{self, reply};
 use pepsi_mail::Address;
 use pepsi_pipeline::{
-    Conduct, Context, Defer, Interception, Message, NextStage, Outcome, Setup, Site, Stage, Traffic,
+    Conduct, Context, Defer, Interception, Message, NextStage, Outcome, Peer, Setup, Site, Stage,
+    Traffic,
 };
 use pepsi_store::Store;
 
@@ -69,6 +70,10 @@ impl<S: Stage> Stage for Holding<S> {
 
     fn acts_outside(&self) -> bool {
         self.gate.acts_outside()
+    }
+
+    fn peers(&self) -> Vec<Peer<'_>> {
+        self.gate.peers()
     }
 
     fn concurrency(&self) -> Option<usize> {

@@ -12,7 +12,7 @@ use pepsi_mail::state::{self, Bounce, MilterVerdict, key};
 use pepsi_mail::{Notify, Recipient, Status};
 use pepsi_net::dns::Resolver;
 use pepsi_net::milter::{Connection, Settings, Socket};
-use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Stage};
+use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Peer, Setup, Stage};
 use pepsi_smtp::Reply;
 use pepsi_smtp::milter::{Command, Facts, Step, Verdict};
 
@@ -76,6 +76,10 @@ impl Stage for Milter {
         Ok(Self { options, dns: setup.dns.clone() })
     }
 
+    fn peers(&self) -> Vec<Peer<'_>> {
+        vec![milter::peer(&self.options.socket, self.options.settings(), &self.dns)]
+    }
+
     fn concurrency(&self) -> Option<usize> {
         Some(self.options.concurrency.get())
     }
@@ -125,12 +129,7 @@ impl Milter {
         context: &Context<'_>,
     ) -> Result<Verdict, Error> {
         let options = &self.options;
-        let settings = Settings {
-            version: options.protocol.0,
-            connect_timeout: options.connect_timeout.0,
-            command_timeout: options.command_timeout.0,
-            content_timeout: options.content_timeout.0,
-        };
+        let settings = options.settings();
         let mut filter =
             Connection::open(&options.socket, settings, &self.dns, context.deadline).await?;
         hearing.record.version = Some(filter.client().version());
@@ -282,4 +281,15 @@ fn is_vouched_for(Message { envelope, state, .. }: &Message) -> bool {
     state.is(key::LOCAL_ORIGIN)
         || !state.has(key::ORIGIN)
         || proof.is_some_and(|(auth, sender)| auth.vouches_for_sender(sender))
+}
+
+impl Options {
+    fn settings(&self) -> Settings {
+        Settings {
+            version: self.protocol.0,
+            connect_timeout: self.connect_timeout.0,
+            command_timeout: self.command_timeout.0,
+            content_timeout: self.content_timeout.0,
+        }
+    }
 }

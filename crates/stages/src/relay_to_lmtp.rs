@@ -6,7 +6,9 @@
 use pepsi_config::{Invalid, options};
 use pepsi_mail::Address;
 use pepsi_net::smtp::Endpoint;
-use pepsi_pipeline::{Conduct, Context, Defer, Message, NextStage, Outcome, Setup, Stage, Traffic};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Message, NextStage, Outcome, Peer, Setup, Stage, Traffic,
+};
 use pepsi_smtp::client::Protocol;
 use pepsi_store::Store;
 
@@ -46,6 +48,10 @@ impl Stage for RelayToLmtp {
 
     fn conduct(&self, _: Traffic) -> Vec<Conduct> {
         vec![Conduct::Stores]
+    }
+
+    fn peers(&self) -> Vec<Peer<'_>> {
+        self.0.peers("lmtp")
     }
 
     fn concurrency(&self) -> Option<usize> {

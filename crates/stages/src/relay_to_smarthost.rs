@@ -7,7 +7,9 @@
 use pepsi_config::{Invalid, options};
 use pepsi_mail::Address;
 use pepsi_net::smtp::Endpoint;
-use pepsi_pipeline::{Conduct, Context, Defer, Message, NextStage, Outcome, Setup, Stage, Traffic};
+use pepsi_pipeline::{
+    Conduct, Context, Defer, Message, NextStage, Outcome, Peer, Setup, Stage, Traffic,
+};
 use pepsi_smtp::client::Protocol;
 use pepsi_store::Store;
 
@@ -65,6 +67,10 @@ impl Stage for RelayToSmarthost {
 
     fn conduct(&self, _: Traffic) -> Vec<Conduct> {
         vec![Conduct::Relays]
+    }
+
+    fn peers(&self) -> Vec<Peer<'_>> {
+        self.relay.peers("smarthost")
     }
 
     fn concurrency(&self) -> Option<usize> {

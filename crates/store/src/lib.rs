@@ -76,6 +76,19 @@ impl Store {
         make_folder(&settings.data_dir)?;
         let engine = Arc::new(Engine::open(&settings).await?);
         migrations::apply(&engine).await?;
+        Self::with(engine, settings)
+    }
+
+    /// For those who only look: creates and migrates nothing, so that a mistyped `DATA_DIR` or
+    /// `DATABASE` is an error rather than an empty queue.
+    pub async fn open_existing(settings: Settings) -> Result<Self> {
+        Engine::check_exists(&settings)?;
+        let engine = Arc::new(Engine::open(&settings).await?);
+        migrations::check(&engine).await?;
+        Self::with(engine, settings)
+    }
+
+    fn with(engine: Arc<Engine>, settings: Settings) -> Result<Self> {
         Ok(Self(Arc::new(Shared {
             committer: commit::Committer::start(engine.clone())?,
             engine,

@@ -93,6 +93,27 @@ pub(crate) async fn apply(engine: &Engine) -> Result<()> {
     engine.migrate().await
 }
 
+/// Fails unless the schema is there and up to date.
+pub(crate) async fn check(engine: &Engine) -> Result<()> {
+    let version = match engine.query(crate::sql!(READ_VERSION)).await {
+        Ok(mut records) => records.pop().map_or(Ok(0), |mut record| record.take())?,
+        Err(Error::Data(_)) => 0,
+        Err(error) => return Err(error),
+    };
+    match (version, script(version, |step| step.sqlite)?.is_empty()) {
+        (_, true) => Ok(()),
+        (0, _) => Err(Error::Data(
+            "the database has no tables of Pepsi's; is it the right one, and has the server been \
+             started?"
+                .into(),
+        )),
+        _ => Err(Error::Data(format!(
+            "the database has schema version {version}, of an older Pepsi; restart the server, \
+             which migrates it"
+        ))),
+    }
+}
+
 /// The SQL that brings a schema of `version` up to date.
 pub(crate) fn script(version: i64, dialect: fn(&Migration) -> &'static str) -> Result<String> {
     let newest = MIGRATIONS.len();

@@ -138,6 +138,15 @@ impl Merchant {
         }
     }
 
+    /// Asks for an order that does not exist, which takes the right instance and token.
+    pub async fn probe(&self) -> Result<(), Error> {
+        self.status("probe").await.map(drop)
+    }
+
+    pub fn url(&self) -> &str {
+        &self.orders_url
+    }
+
     /// A body that is not JSON reads as null.
     async fn send(&self, request: Request) -> Result<(u16, Value), Error> {
         let request = request.header("Authorization", &self.authorization).timeout(TIMEOUT);

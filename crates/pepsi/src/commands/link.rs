@@ -25,7 +25,7 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
-        let store = configuration::open_store(path).await?;
+        let store = configuration::open_existing_store(path).await?;
         match self {
             Self::List { address, json } => {
                 let mut links = Link::all(&store).await?;

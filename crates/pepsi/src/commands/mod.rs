@@ -3,6 +3,7 @@
 mod certificates;
 mod config;
 mod dkim;
+mod doctor;
 mod explain;
 mod graph;
 mod held;
@@ -40,6 +41,8 @@ use crate::configuration::DEFAULT_PATH;
 pub enum Command {
     /// Write a configuration from a profile, make its keys, and print its DNS records
     Init(Box<init::Arguments>),
+    /// Check the DNS, certificates, files, database and peers, and say what to mend
+    Doctor(doctor::Arguments),
     /// Print the DNS records that the configuration needs
     Dns {
         /// Print an object on each line
@@ -126,6 +129,7 @@ impl Command {
         let path = config.as_deref().unwrap_or(DEFAULT_PATH.as_ref());
         match self {
             Self::Init(arguments) => init::run(*arguments, path).await,
+            Self::Doctor(arguments) => arguments.run(path).await,
             Self::Dns { json } => records::run(path, json),
             Self::Serve { local: Some(folder) } => {
                 ensure!(

@@ -73,6 +73,11 @@ impl Presence {
         })
     }
 
+    /// Whether other servers meet it under its own name and addresses.
+    pub fn is_seen(&self) -> bool {
+        self.delivers_directly || !self.receives.is_empty()
+    }
+
     pub fn address(&self, address: Option<IpAddr>) -> Record {
         let kind = if address.is_some_and(|it| it.is_ipv6()) { "AAAA" } else { "A" };
         let Some(address) = address else {
@@ -184,7 +189,7 @@ impl Record {
 /// Records with one purpose stand together.
 pub fn wanted(us: &Presence) -> Vec<Record> {
     let mut records = Vec::new();
-    if us.delivers_directly || !us.receives.is_empty() {
+    if us.is_seen() {
         records.extend(us.addresses.is_empty().then(|| us.address(None)));
         records.extend(us.addresses.iter().map(|address| us.address(Some(*address))));
     }

@@ -24,7 +24,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self, path: &Path) -> Result<()> {
-        let store = configuration::open_store(path).await?;
+        let store = configuration::open_existing_store(path).await?;
         let matches = trace::search(&store, &self.text, self.limit).await?;
         ensure!(!matches.is_empty(), "the history has nothing on {:?}", self.text);
         let mut families = Families::of(&store, &matches).await?;

@@ -75,7 +75,7 @@ fn a_reload_takes_a_good_file_and_keeps_the_old_one_otherwise() -> TestResult {
 fn a_newer_schema_is_refused(engine: Engine) -> TestResult {
     let server =
         TestServer::builder().engine(engine).config("[stage-init]\nPROGRAM = hold").build()?;
-    assert!(server.queue()?.is_empty());
+    server.make_database()?;
     server.sql("INSERT INTO schema_version VALUES (9999)")?;
     for command in [&["serve"][..], &["queue", "list"]] {
         assert!(server.run_failing(command)?.contains("schema version 9999"));

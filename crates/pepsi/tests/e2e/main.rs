@@ -11,6 +11,7 @@ mod config;
 mod console;
 mod decrypt;
 mod dispatcher;
+mod doctor;
 mod durability;
 mod encrypt;
 mod explain;

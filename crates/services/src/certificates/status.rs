@@ -33,9 +33,9 @@ const NO_LISTENER: &str = "nothing can answer the authority's challenge; add a w
                            port 80 or 443 to this or another node";
 
 impl Config {
-    /// The files as they were when the configuration was read, and the orders as they stand now.
-    pub async fn status(&self, store: &Store) -> Result<Vec<Status>> {
-        let mut all = Vec::from_iter(self.files.iter().map(|watched| {
+    /// As they were when the configuration was read.
+    pub fn status_of_files(&self) -> Vec<Status> {
+        Vec::from_iter(self.files.iter().map(|watched| {
             let description = watched.certificate.describe();
             Status {
                 expires_at: description.as_ref().map(|it| it.validity.end),
@@ -45,7 +45,12 @@ impl Config {
                 next_order_at: None,
                 error: None,
             }
-        }));
+        }))
+    }
+
+    /// The files, and the orders as they stand now.
+    pub async fn status(&self, store: &Store) -> Result<Vec<Status>> {
+        let mut all = self.status_of_files();
         let Some(acme) = &self.acme else { return Ok(all) };
         let standings = certificate::list(store).await?;
         all.extend(acme.names.iter().map(|name| {

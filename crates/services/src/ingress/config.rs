@@ -1,5 +1,6 @@
 //! The sections `[pepsi-ingress]` and `[pepsi-ingress-listener-NAME]`.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -13,13 +14,14 @@ use pepsi_features::account::ThrottleOptions;
 use pepsi_features::account::quota::Quota;
 use pepsi_features::account::senders::{self, SenderRules};
 use pepsi_mail::Address;
+use pepsi_net::dns::Resolver;
 use pepsi_net::tls::server::ServerTls;
-use pepsi_pipeline::Site;
+use pepsi_pipeline::{Peer, Site};
 use pepsi_smtp::server::Settings;
 
 use super::sender::SenderOptions;
 use super::socket::{Endpoint, FileMode};
-use super::submission::AuthOptions;
+use super::submission::{AuthOptions, Sasl, dovecot};
 use super::{milters, screen, sendmail};
 use crate::acceptor::{self, Ports, Rules};
 use crate::certificates::{self, CertificateOptions};
@@ -173,6 +175,23 @@ impl Config {
 
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
         vec![(SECTION, IngressOptions::docs()), (LISTENER_SECTION, ListenerOptions::docs())]
+    }
+
+    /// The filters and the Dovecots that the listeners ask, each once.
+    pub fn peers<'a>(&'a self, dns: &'a Resolver) -> Vec<Peer<'a>> {
+        let mut peers = Vec::new();
+        for listener in self.listeners.iter().chain([&self.sendmail]) {
+            let auth = &listener.options.auth;
+            peers.extend(milters::peers(listener, dns));
+            peers.extend((auth.sasl == Sasl::Dovecot).then(|| dovecot::peer(&auth.dovecot_socket)));
+        }
+        let mut seen = HashSet::new();
+        peers.retain(|peer| seen.insert(peer.address.clone()));
+        peers
+    }
+
+    pub fn disk_reserve(&self) -> u64 {
+        self.sendmail.ingress.disk_reserve.0
     }
 
     /// Where the listeners listen, as `LISTEN` says it.

@@ -16,7 +16,7 @@ use pepsi_net::auth::Lookups;
 use pepsi_net::auth::iprev::{self, Iprev};
 use pepsi_net::dns::Resolver;
 use pepsi_net::milter::{Connection, Settings, Socket};
-use pepsi_pipeline::{Disposition, Message, Ruling};
+use pepsi_pipeline::{Disposition, Message, Peer, Ruling};
 use pepsi_smtp::Reply;
 use pepsi_smtp::milter::{Command, Facts, Step, Verdict};
 use pepsi_store::{QueueId, Store};
@@ -89,8 +89,7 @@ pub(super) fn take_all(listener: &mut Listener) -> Vec<Socket> {
 impl Milters {
     /// `None` if the listener has no filters.
     pub fn of(listener: &Arc<Listener>, dns: impl FnOnce() -> Resolver) -> Option<Box<Self>> {
-        let Sockets(sockets) =
-            listener.options.milters.as_ref().unwrap_or(&listener.ingress.filtering.milters);
+        let Sockets(sockets) = sockets_of(listener);
         let filter = |socket: &Socket| Filter {
             socket: socket.clone(),
             connection: None,
@@ -303,6 +302,15 @@ impl Findings {
         let record = milter::new_record("ingress");
         Self { record, refusal: None, is_discarded: false, elapsed: Duration::ZERO }
     }
+}
+
+pub fn peers<'a>(listener: &'a Listener, dns: &'a Resolver) -> impl Iterator<Item = Peer<'a>> {
+    let settings = listener.ingress.filtering.settings();
+    sockets_of(listener).0.iter().map(move |socket| milter::peer(socket, settings, dns))
+}
+
+fn sockets_of(listener: &Listener) -> &Sockets {
+    listener.options.milters.as_ref().unwrap_or(&listener.ingress.filtering.milters)
 }
 
 impl Options {

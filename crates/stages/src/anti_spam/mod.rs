@@ -23,7 +23,7 @@ use pepsi_mail::compose::unique_token;
 use pepsi_mail::state::{Payment, key};
 use pepsi_net::taler::{self, Amount, Merchant};
 use pepsi_pipeline::{
-    Conduct, Context, Defer, Fact, Message, Next, Outcome, Setup, Source, Stage, Traffic,
+    Conduct, Context, Defer, Fact, Message, Next, Outcome, Peer, Setup, Source, Stage, Traffic,
 };
 use pepsi_store::later;
 
@@ -102,6 +102,12 @@ impl Stage for AntiSpam {
 
     fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
         mail.if_from(Source::Stranger, &[Conduct::Reads(Fact::Whitelisting)])
+    }
+
+    fn peers(&self) -> Vec<Peer<'_>> {
+        let remedy = "Check that the backend runs, and MERCHANT_URL and the token in TOKEN_FILE.";
+        let probe = async { self.merchant.probe().await.map_err(|error| error.to_string()) };
+        vec![Peer::new("merchant", self.merchant.url(), remedy, probe)]
     }
 
     fn concurrency(&self) -> Option<usize> {

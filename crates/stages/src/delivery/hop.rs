@@ -9,6 +9,7 @@ use pepsi_mail::state::key;
 use pepsi_mail::{Address, Status};
 use pepsi_net::dns::Resolver;
 use pepsi_net::smtp::{Connection, Mail, Negotiation, Pieces, Pool, Server, Stale};
+use pepsi_pipeline::Peer;
 use pepsi_smtp::client::{Failure, Phase, Protocol, Verdict};
 use pepsi_store::BodyReader;
 use tokio::time::Instant;
@@ -48,6 +49,17 @@ impl Hop {
 
     pub fn server(&self) -> &Server {
         self.pool.server()
+    }
+
+    /// Its probe goes as far as a session, with TLS and the login.
+    pub fn peer(&self, kind: &'static str) -> Peer<'_> {
+        let remedy = "Check that it runs, and its stage's HOST, PORT, TLS, CA_FILE and login.";
+        Peer::new(kind, self.server(), remedy, async {
+            let deadline = Instant::now() + Peer::PATIENCE;
+            let session = self.pool.open(&self.resolver, deadline, &mut Vec::new()).await;
+            let describe = |it: Failure| format!("at {}: {}", it.phase.as_str(), it.cause);
+            session.map(Connection::close).map_err(describe)
+        })
     }
 
     /// Tries the recipients whose fate so far is to be deferred, and gives each a new one.

@@ -10,7 +10,7 @@ use pepsi_features::tls_session::Policy;
 use pepsi_mail::{Address, Domain};
 use pepsi_net::smtp::{Endpoint, Host, Server, Timeouts, Tls};
 use pepsi_net::tls::client::{Connector, Trust};
-use pepsi_pipeline::{Context, Defer, Message, Outcome, Setup};
+use pepsi_pipeline::{Context, Defer, Message, Outcome, Peer, Setup};
 use pepsi_smtp::client::{Introduction, Login, Phase, Protocol, StartTls};
 use pepsi_store::Store;
 
@@ -132,6 +132,11 @@ impl Relay {
         let proviso =
             if self.verifier.is_some() { ", if that knew the recipient at RCPT" } else { "" };
         Fate::delivered(format_args!("would hand it to {}{proviso}", hosts.join(" or ")))
+    }
+
+    /// For [`pepsi_pipeline::Stage::peers`].
+    pub fn peers(&self, kind: &'static str) -> Vec<Peer<'_>> {
+        self.hosts.iter().map(|host| host.hop.peer(kind)).collect()
     }
 
     fn in_order(&self, now: Timestamp) -> Vec<&Member> {

@@ -21,6 +21,7 @@ use tokio::sync::{Mutex, Notify, Semaphore};
 
 use crate::{Error, Record, Result, Statement, Transaction, Value, migrations};
 
+pub(super) const FILE: &str = "pepsi.sqlite";
 const READERS: usize = 4;
 /// How often another process's lock is tried, a millisecond apart. SQLite's own handler backs off
 /// to 100 ms, and so would rarely find the gaps between a busy server's commits.
@@ -37,7 +38,7 @@ pub(crate) struct Sqlite {
 
 impl Sqlite {
     pub async fn open(data_dir: &Path) -> Result<Self> {
-        let path = data_dir.join("pepsi.sqlite");
+        let path = data_dir.join(FILE);
         // Made here so that it is private; SQLite gives its other files the same mode.
         match OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => {

@@ -14,7 +14,7 @@ use pepsi_pipeline::operator::Action;
 use pepsi_store::QueueId;
 use selection::Selection;
 
-use crate::configuration::open_store;
+use crate::configuration::open_existing_store;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -71,11 +71,15 @@ impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
         let (action, selection) = match self {
             Self::List { selection, json } => {
-                return show::list(&open_store(path).await?, &selection, json).await;
+                return show::list(&open_existing_store(path).await?, &selection, json).await;
             }
-            Self::Show { id, json } => return show::show(&open_store(path).await?, id, json).await,
-            Self::Cat { id } => return show::cat(&open_store(path).await?, id).await,
-            Self::Stats { json } => return show::stats(&open_store(path).await?, json).await,
+            Self::Show { id, json } => {
+                return show::show(&open_existing_store(path).await?, id, json).await;
+            }
+            Self::Cat { id } => return show::cat(&open_existing_store(path).await?, id).await,
+            Self::Stats { json } => {
+                return show::stats(&open_existing_store(path).await?, json).await;
+            }
             Self::Retry(selection) => (Action::Retry, selection),
             Self::Hold(selection) => (Action::Hold, selection),
             Self::Release(selection) => (Action::Release, selection),

@@ -11,7 +11,7 @@ use pepsi_services::ingress::sendmail::Counter;
 use pepsi_store::Status;
 
 use super::{Code, Exit};
-use crate::configuration::open_store;
+use crate::configuration::open_existing_store;
 use crate::{output, say};
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub async fn run(path: &Path) -> Result<(), Exit> {
 }
 
 async fn list(path: &Path, counter: &Counter) -> Result<()> {
-    let (store, mut listing) = (open_store(path).await?, Listing::default());
+    let (store, mut listing) = (open_existing_store(path).await?, Listing::default());
     let everything = Selection::default();
     let mut pages = everything.pages(&store).await?;
     while let Some(rows) = pages.next().await? {

@@ -81,6 +81,20 @@ fn full() -> TestResult {
     assert_refused(send(&new, "mx", STRANGER, CY, "pepsi-settings@example.org"), "550 5.7.1");
     assert_refused(send(&new, "mx", HERE, ADA, BO), "554 5.7.1");
 
+    new.server.run(&["list", "create", "dev@example.org"])?;
+    for member in [BO, CY] {
+        new.server.run(&["list", "add", "dev@example.org", member])?;
+    }
+    send(&new, "mx", STRANGER, CY, "dev@example.org")?;
+    let mut members = Vec::new();
+    while members.len() < 2 {
+        let copy = new.world.next_message()?;
+        assert!(copy.header("List-Id").is_some(), "{copy:?}");
+        members.extend(copy.rcpt_to);
+    }
+    members.sort();
+    assert_eq!(members, [BO, CY]);
+
     // What is intrusive waits to be turned on.
     for (setting, has_key) in [("no", false), ("yes", true)] {
         submit(BO)?;

@@ -87,6 +87,7 @@ fn a_report_goes_by_mail_and_by_https(engine: Engine) -> TestResult {
 
 fn a_peers_words_and_a_long_policy_are_stored(engine: Engine) -> TestResult {
     let server = TestServer::builder().engine(engine).config(HOLD).build()?;
+    server.make_database()?;
     assert!(server.run(&["tlsrpt", "show"])?.starts_with("No TLS sessions"));
     let failure = Failure::new(ResultType::ValidationFailure, format!("\0{}", "é".repeat(500)));
     let mut failed = session("far.test", Some(failure))?;

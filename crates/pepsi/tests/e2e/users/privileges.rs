@@ -25,6 +25,7 @@ fn only_the_helper_stays_root_and_it_dies_with_the_server() -> TestResult {
 fn commands_run_by_root_leave_no_file_of_roots() -> TestResult {
     let Some(server) = host(DELIVERING)? else { return Ok(()) };
     server.run(&["dkim", "generate", "--algorithm", "ed25519"])?;
+    server.make_database()?;
     server.run(&["queue", "list"])?;
     let files = files_in(&server.path("data"))?;
     assert!(files.len() >= 2);

@@ -11,6 +11,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use pepsi_config::Value;
 use pepsi_features::account::Login;
+use pepsi_pipeline::Peer;
 use pepsi_smtp::server::Credentials;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UnixStream};
@@ -41,10 +42,7 @@ async fn ask(
     Credentials { authcid, password, .. }: &Credentials,
     client: Option<IpAddr>,
 ) -> io::Result<Option<Login>> {
-    let mut stream: Stream = match socket {
-        Endpoint::Tcp(address) => Box::new(TcpStream::connect(address).await?),
-        Endpoint::Unix(path) => Box::new(UnixStream::connect(path).await?),
-    };
+    let mut stream = connect(socket).await?;
     let serial = NEXT_ID.fetch_add(1, Ordering::Relaxed);
     let id = FIRST_ID + (std::process::id() << 16).wrapping_add(serial) % FIRST_ID;
     let response = BASE64_STANDARD.encode([b"\0", authcid.as_bytes(), b"\0", password].concat());
@@ -73,4 +71,31 @@ async fn ask(
         }
     }
     Err(Error::other("it hung up; is this a client socket, and PLAIN among its auth_mechanisms?"))
+}
+
+/// Its probe reads the greeting, and tries no password.
+pub fn peer(socket: &Endpoint) -> Peer<'_> {
+    let remedy = "Start Dovecot, with an auth-client socket that the server's user may open, and \
+                  with plain among its auth_mechanisms.";
+    let probe = async { offers_plain(socket).await.map_err(|error| error.to_string()) };
+    Peer::new("dovecot", socket, remedy, probe)
+}
+
+async fn offers_plain(socket: &Endpoint) -> io::Result<()> {
+    let mut stream = connect(socket).await?;
+    stream.write_all(b"VERSION\t1\t2\n").await?;
+    let mut lines = BufReader::new(stream.take(MAX_ANSWER)).lines();
+    while let Some(line) = lines.next_line().await?.filter(|line| line != "DONE") {
+        if line.split('\t').take(2).eq(["MECH", "PLAIN"]) {
+            return Ok(());
+        }
+    }
+    Err(Error::other("it does not offer PLAIN"))
+}
+
+async fn connect(socket: &Endpoint) -> io::Result<Stream> {
+    Ok(match socket {
+        Endpoint::Tcp(address) => Box::new(TcpStream::connect(address).await?),
+        Endpoint::Unix(path) => Box::new(UnixStream::connect(path).await?),
+    })
 }

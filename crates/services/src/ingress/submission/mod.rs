@@ -4,7 +4,7 @@
 //! is held to the sender rules and the sending limit. Mail that another server relays stays as it
 //! is, unless it comes to a listener with `REQUIRE_AUTH`.
 
-mod dovecot;
+pub mod dovecot;
 mod login;
 mod options;
 mod relay;

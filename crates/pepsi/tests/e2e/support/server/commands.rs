@@ -60,6 +60,11 @@ impl TestServer {
         self.run(args)?.lines().map(parse).collect()
     }
 
+    /// Without a start. The commands that only read do not make it.
+    pub fn make_database(&self) -> TestResult {
+        self.run(&["secret", "list"]).map(drop)
+    }
+
     pub fn queue(&self) -> TestResult<Vec<Row>> {
         let lines = self.run_json(&["queue", "list", "--json"])?;
         lines

@@ -1,0 +1,94 @@
+//! The database, and what can be told only with it: the queue, the secrets and the postmaster.
+
+use nix::sys::statvfs::statvfs;
+use pepsi_features::{account, secret};
+use pepsi_pipeline::Pipeline;
+use pepsi_store::{Status, Store, Tally};
+use tokio::time::Instant;
+
+use super::check::{self, Check, Fault, Finding, Verdict};
+use crate::configuration::Configuration;
+
+const MIB: u64 = 1 << 20;
+
+pub async fn findings(all: &Configuration, deadline: Instant) -> (Vec<Finding>, Option<Store>) {
+    let Configuration { pipeline, services, .. } = all;
+    let site = &pipeline.site;
+    let name = site.database.as_ref().map_or("SQLite".into(), |url| format!("{url:?}"));
+    let opening = Store::open_existing(site.store_settings(&pipeline.options));
+    let store = match check::in_time(deadline, opening).await {
+        Ok(store) => store,
+        Err(fault) => return (vec![Finding::of("database", name, Err(fault))], None),
+    };
+    let (folder, postmaster) = (site.data_dir.display(), site.postmaster());
+    let checks = vec![
+        Check::new("database", &name, async { Ok("it answers, and its schema is current".into()) }),
+        Check::new("queue", &name, queue(pipeline, &store)),
+        Check::new("disk", &folder, async { disk(&store, services.ingress.disk_reserve()) }),
+        Check::new("secrets", &folder, secrets(&store)),
+        Check::new("postmaster", &postmaster, async {
+            let is_known = !site.is_local(postmaster.domain())
+                || account::knows(&store, &postmaster).await?
+                || (pipeline.knows(&postmaster, &store).await)
+                    .map_err(|why| Fault::warning(why, "Mend that first."))?;
+            let remedy = "Make it one with `pepsi user add` or an alias, or set POSTMASTER.";
+            match is_known {
+                true => Ok("it gets the postmaster's mail".into()),
+                false => Err(Fault::warning("it is no known recipient", remedy)),
+            }
+        }),
+    ];
+    (check::run_all(checks, deadline).await, Some(store))
+}
+
+async fn queue(pipeline: &Pipeline, store: &Store) -> Verdict {
+    let tallies = store.tallies().await?;
+    let count = |wanted: &dyn Fn(&Tally) -> bool| -> u64 {
+        tallies.iter().filter(|tally| wanted(tally)).map(|tally| tally.rows).sum()
+    };
+    if let Some(Tally { stage, .. }) = tallies.iter().find(|it| pipeline.stage(&it.stage).is_none())
+    {
+        let rows = count(&|it| it.stage == *stage);
+        return Err(Fault::failure(
+            format!("{rows} message(s) wait at {stage}, which is no longer a stage"),
+            format!("Restore it, or run `pepsi queue reroute --stage {stage} --to-stage STAGE`."),
+        ));
+    }
+    match count(&|it| matches!(it.status, Status::Failed | Status::Timeout)) {
+        0 => Ok(format!(
+            "{} message(s), {} held, none failed",
+            count(&|_| true),
+            count(&|it| it.held)
+        )),
+        failed => Err(Fault::failure(
+            format!("{failed} message(s) have failed, and wait for you"),
+            "`pepsi queue list` and `pepsi trace ID` say why; then retry, bounce or delete them.",
+        )),
+    }
+}
+
+fn disk(store: &Store, reserve: u64) -> Verdict {
+    let disk = statvfs(&store.settings().data_dir);
+    let disk = disk.map_err(|error| Fault::failure(error, "Check DATA_DIR."))?;
+    let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
+    let message = format!(
+        "{} MiB are free, and DISK_RESERVE is {} MiB",
+        free / u128::from(MIB),
+        reserve / MIB
+    );
+    if free < reserve.into() {
+        Err(Fault::failure(message, "Make room: no mail is accepted until then."))
+    } else if free / 2 < reserve.into() {
+        Err(Fault::warning(message, "Make room before mail is deferred."))
+    } else {
+        Ok(message)
+    }
+}
+
+async fn secrets(store: &Store) -> Verdict {
+    let remedy = "Restore it from a backup or another node, with mode 0600 and the server's user.";
+    let fault = |error| Fault::failure(error, remedy);
+    let generations = secret::list(store).await.map_err(fault)?;
+    generations.iter().try_for_each(|generation| generation.check(store)).map_err(fault)?;
+    Ok(format!("all {} are usable and private", generations.len()))
+}

@@ -1,0 +1,138 @@
+//! `pepsi doctor`: checks what the server depends on, and says how to mend each finding.
+//!
+//! It changes nothing and sends no mail. The checks run at the same time, and all end by one
+//! deadline. One that cannot tell fails.
+
+mod certificates;
+mod check;
+mod database;
+mod dns;
+mod permissions;
+mod web;
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use pepsi_config::{ConfigFile, Problems, Value};
+use pepsi_pipeline::Peer;
+use pepsi_services::ingress::Endpoint;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::Instant;
+
+use self::check::{Check, Fault, Finding, Level};
+use super::records::Presence;
+use crate::configuration::Configuration;
+use crate::{output, privileges, say};
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Print an object on each line
+    #[arg(long)]
+    json: bool,
+    /// How long the checks may take
+    #[arg(long, default_value = "20s", value_parser = Duration::from_text)]
+    timeout: Duration,
+}
+
+impl Arguments {
+    pub async fn run(self, path: &Path) -> Result<()> {
+        let findings = match Configuration::read(path) {
+            Ok(configuration) => {
+                let timeout = self.timeout.min(MAX_TIMEOUT);
+                examine(&ConfigFile::read(path)?, &configuration, timeout).await?
+            }
+            Err(problems) => of_configuration(path, &problems, Level::Failure),
+        };
+        match self.json {
+            true => findings.iter().try_for_each(output::json)?,
+            false => findings.iter().try_for_each(show)?,
+        }
+        let count = |level| findings.iter().filter(|finding| finding.level == level).count();
+        let [passed, warned, failed] = [Level::Ok, Level::Warning, Level::Failure].map(count);
+        let summary = format!("{failed} failed, {warned} warned, {passed} passed");
+        ensure!(failed == 0, summary);
+        if !self.json {
+            say!("\n{summary}")?;
+        }
+        Ok(())
+    }
+}
+
+async fn examine(
+    file: &ConfigFile,
+    all: &Configuration,
+    timeout: Duration,
+) -> Result<Vec<Finding>> {
+    let Configuration { pipeline, services, .. } = all;
+    let (us, deadline) = (Presence::of(file, all)?, Instant::now() + timeout);
+    let mut findings = of_configuration(file.path(), &pipeline.warnings, Level::Warning);
+    findings.extend(permissions::findings(file, &pipeline.site));
+    // Sockets and the database must be open to the server's user, and not merely to root.
+    privileges::become_user(&pipeline.site)?;
+
+    let mut checks = dns::checks(&us, &pipeline.dns, timeout);
+    checks.extend(web::checks(&us, pipeline));
+    checks.extend(services.ingress.endpoints().map(listener));
+    checks.extend(pipeline.peers().chain(services.ingress.peers(&pipeline.dns)).map(peer));
+    let (outside, (inside, store)) =
+        tokio::join!(check::run_all(checks, deadline), database::findings(all, deadline));
+    findings.extend(inside);
+    findings.extend(certificates::findings(file, all, &us, store.as_ref(), deadline).await);
+    findings.extend(outside);
+    Ok(findings)
+}
+
+fn of_configuration(path: &Path, problems: &Problems, level: Level) -> Vec<Finding> {
+    let finding = |result| Finding::of("config", path.display(), result);
+    let remedy = "Edit that line. `pepsi config reference` explains every option.";
+    match problems.is_empty() {
+        true => vec![finding(Ok("it loads".into()))],
+        false => {
+            let fault = |line: &str| Fault { level, message: line.into(), remedy: remedy.into() };
+            problems.to_string().lines().map(|line| finding(Err(fault(line)))).collect()
+        }
+    }
+}
+
+fn listener(endpoint: &Endpoint) -> Check<'_> {
+    Check::new("listener", endpoint, async move {
+        let connected = match endpoint {
+            Endpoint::Tcp(address) => TcpStream::connect(from_here(*address)).await.map(drop),
+            Endpoint::Unix(path) => UnixStream::connect(path).await.map(drop),
+        };
+        connected.map(|()| "it takes connections".into()).map_err(|error| {
+            Fault::warning(error, "Start the server, or reload it if this listener is new.")
+        })
+    })
+}
+
+fn from_here(listening: SocketAddr) -> SocketAddr {
+    match listening {
+        _ if !listening.ip().is_unspecified() => listening,
+        SocketAddr::V4(it) => (Ipv4Addr::LOCALHOST, it.port()).into(),
+        SocketAddr::V6(it) => (Ipv6Addr::LOCALHOST, it.port()).into(),
+    }
+}
+
+fn peer(Peer { kind, address, remedy, probe }: Peer<'_>) -> Check<'_> {
+    let probe = async move {
+        probe.await.map(|()| "it answers".into()).map_err(|why| Fault::failure(why, remedy))
+    };
+    Check::new(kind, address, probe)
+}
+
+fn show(Finding { level, check, subject, message, remedy }: &Finding) -> io::Result<()> {
+    let label = match level {
+        Level::Ok => "ok",
+        Level::Warning => "WARN",
+        Level::Failure => "FAIL",
+    };
+    say!("{label:4}  {check:11}  {subject}: {message}")?;
+    remedy.iter().try_for_each(|remedy| say!("{:19}{remedy}", ""))
+}

@@ -1,0 +1,81 @@
+//! Whether other servers can fetch our MTA-STS policy and reach our key directory.
+
+use std::fmt::Display;
+
+use pepsi_mail::Domain;
+use pepsi_net::http::Request;
+use pepsi_net::mta_sts::{self, Mode};
+use pepsi_pipeline::Pipeline;
+
+use super::check::{Check, Fault, Verdict, publish};
+use crate::commands::records::{Presence, Record};
+
+pub fn checks<'a>(us: &'a Presence, pipeline: &'a Pipeline) -> Vec<Check<'a>> {
+    let policy = |domain| Check::new("mta-sts", domain, policy(us, pipeline, domain));
+    let directory = |domain| Check::new("wkd", domain, key_directory(us, pipeline, domain));
+    let with_keys = us.served.iter().filter(|_| us.has_key_directory);
+    us.receives.iter().map(policy).chain(with_keys.map(directory)).collect()
+}
+
+/// A policy that another host serves binds senders just as much.
+async fn policy(us: &Presence, pipeline: &Pipeline, domain: &Domain) -> Verdict {
+    let own = us.mta_sts.as_ref().filter(|_| us.served.contains(domain));
+    let Some(id) = mta_sts::announced_id(&pipeline.dns, domain).await? else {
+        return own.map_or(Ok("it has no policy".into()), |own| {
+            Err(Fault::warning(
+                "the policy is not announced",
+                publish(&Record::mta_sts(domain, own)),
+            ))
+        });
+    };
+    let served = mta_sts::Policy::fetch(&pipeline.http, domain).await.map_err(|error| {
+        Fault::failure(
+            format!("the policy cannot be fetched: {error}"),
+            reach(us, "mta-sts", domain),
+        )
+    })?;
+    let hosts = pipeline.dns.validated_mx(domain).await?.records;
+    let barred = hosts.iter().find(|mx| served.mode != Mode::None && !served.allows(&mx.host));
+    if let Some(mx) = barred {
+        let message = format!("the policy does not name the MX {}", mx.host);
+        let remedy = "Add it to MX in [pepsi-mta-sts], or to the policy wherever that is served.";
+        return Err(Fault::failure(message, remedy));
+    }
+    match own {
+        Some(own) if own.text().lines().ne(served.text.lines()) => Err(Fault::warning(
+            "the policy that is served is not the one in [pepsi-mta-sts]",
+            format!("Reload the server. {}", reach(us, "mta-sts", domain)),
+        )),
+        Some(own) if own.id() != id => Err(Fault::warning(
+            "the record has an old id, so senders keep the old policy",
+            publish(&Record::mta_sts(domain, own)),
+        )),
+        _ => Ok(format!("the policy is served, in the mode {}", served.mode)),
+    }
+}
+
+/// Clients use the direct method only if the advanced one's host does not exist.
+async fn key_directory(us: &Presence, pipeline: &Pipeline, domain: &Domain) -> Verdict {
+    let host = format!("openpgpkey.{domain}");
+    let url = match pipeline.dns.validated_addresses(&host).await?.records.is_empty() {
+        false => format!("https://{host}/.well-known/openpgpkey/{domain}/policy"),
+        true => format!("https://{domain}/.well-known/openpgpkey/policy"),
+    };
+    let fault = |why: &dyn Display| {
+        Fault::warning(format!("{url}: {why}"), reach(us, "openpgpkey", domain))
+    };
+    match pipeline.http.send(Request::get(&url)).await {
+        Ok(response) if response.is_success() => Ok(format!("{url} answers")),
+        Ok(response) => Err(fault(&format_args!("status {}", response.status))),
+        Err(error) => Err(fault(&error)),
+    }
+}
+
+fn reach(us: &Presence, label: &str, domain: &Domain) -> String {
+    let record = us.web_name(label, domain);
+    format!(
+        "Serve {} on port 443, with a certificate for that name. {}",
+        record.name,
+        publish(&record)
+    )
+}
