@@ -9,9 +9,12 @@
 mod anchor;
 mod client;
 mod identity;
+pub mod import;
 mod inventory;
 mod learn;
+mod manage;
 mod peer;
+mod select;
 mod update;
 pub mod wrapping;
 
@@ -26,7 +29,9 @@ use serde::de::DeserializeOwned;
 
 pub use self::identity::{Identity, Status};
 pub use self::inventory::{Entry, Role};
+pub use self::manage::Keys;
 pub use self::peer::PeerKey;
+pub use self::select::Selector;
 use crate::secret::{self, Secret};
 
 /// How many stored bytes each cache stands for; the parsed forms are several times larger.
@@ -51,6 +56,9 @@ pub enum Error {
     TooLarge(String),
     #[error("there is no room for more keys from {0}; `pepsi keys remove` makes some")]
     Full(String),
+    /// In words for the postmaster.
+    #[error("{0}")]
+    Refused(String),
     #[error(transparent)]
     Crypto(#[from] pepsi_crypto::Error),
     #[error(transparent)]

@@ -2,10 +2,11 @@
 
 use pepsi_mail::Address;
 use pepsi_pipeline::Site;
-use pepsi_store::{Store, Transaction, Value, sql};
+use pepsi_store::{QueueId, Store, Transaction, Value, sql};
 
 use super::address::{ENDINGS, MAX_LOCAL_PART, short_name};
-use super::{List, Member, member, recognise, settings};
+use super::held::{self, Decision};
+use super::{Delivery, List, Member, member, recognise, settings};
 use crate::account;
 
 /// So many members are written at once, which keeps mail flowing meanwhile.
@@ -21,6 +22,15 @@ pub enum Error {
 }
 
 type Result<T> = std::result::Result<T, Error>;
+
+/// What the postmaster says of a member. The rest keeps its value, or has its default.
+#[derive(PartialEq, Default)]
+pub struct Traits {
+    /// An empty name is none.
+    pub name: Option<String>,
+    pub delivery: Option<Delivery>,
+    pub moderated: Option<bool>,
+}
 
 /// Like [`super::find`], for a list that must be there.
 pub async fn get(store: &Store, address: &Address) -> Result<List> {
@@ -142,6 +152,47 @@ pub async fn add_members(store: &Store, list: &List, members: &[Member]) -> Resu
             store.commit(Transaction::from_iter(slice.iter().map(Member::insert))).await?.len();
     }
     Ok(added)
+}
+
+/// False if `address` is a member already, who then stays as they are.
+pub async fn add_member(
+    store: &Store,
+    list: &List,
+    address: &Address,
+    traits: Traits,
+) -> Result<bool> {
+    let member = Member {
+        delivery: traits.delivery.unwrap_or(Delivery::Each),
+        moderated: traits.moderated.unwrap_or(false),
+        ..Member::new(list, address.clone(), traits.name.as_deref(), store.now())
+    };
+    Ok(add_members(store, list, &[member]).await? == 1)
+}
+
+pub async fn change_member(store: &Store, member: &Member, traits: Traits) -> Result<()> {
+    let changes = [
+        traits.name.map(|name| member::set_name(member, &name)),
+        traits.delivery.map(|delivery| member::set_delivery(member, delivery)),
+        traits.moderated.map(|moderated| member::set_moderated(member, moderated)),
+    ];
+    let mut writes = Transaction::default();
+    changes.into_iter().flatten().for_each(|change| writes.append(change));
+    Ok(store.commit(writes).await.map(drop)?)
+}
+
+/// Decides on the post that `list` holds in the row `id`, unless somebody else was first.
+pub async fn moderate(store: &Store, list: &List, id: QueueId, decision: &Decision) -> Result<()> {
+    let absent =
+        || Error::Refused(format!("{} holds no post {id}; see `pepsi list held`", list.address));
+    store.row(id).await?.ok_or_else(absent)?;
+    let post = held::of_row(store, list, id).await?.ok_or_else(absent)?;
+    if let Some(earlier) = &post.decision {
+        return Err(Error::Refused(format!("post {id} was already {earlier}")));
+    }
+    match post.decide_now(store, decision).await? {
+        true => Ok(()),
+        false => Err(Error::Refused(format!("post {id} has just been decided"))),
+    }
 }
 
 /// Deletes the list with its members. Its archive stays.

@@ -10,6 +10,7 @@ use super::List;
 /// Hexadecimal digits: 56 random bits.
 pub const ID_LENGTH: usize = 14;
 const MAX_NAME_LENGTH: usize = 200;
+const PAGE: usize = 1000;
 
 const COLUMNS: &str = "id, list, address, name, delivery, moderated, joined_at";
 
@@ -116,6 +117,25 @@ pub async fn page(
     let after = after.map(Address::canonical).unwrap_or_default();
     let records = store.query(sql!(select, list.address.as_str(), after, limit)).await?;
     records.into_iter().map(Member::read).collect()
+}
+
+/// Shows every member to `visit`, in the order of [`page`].
+pub async fn for_each<E: From<pepsi_store::Error>>(
+    store: &Store,
+    list: &List,
+    mut visit: impl FnMut(&Member) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    let mut after = None;
+    loop {
+        let mut members = page(store, list, after.as_ref(), PAGE).await?;
+        members.iter().try_for_each(&mut visit)?;
+        let Some(last) = members.pop() else { return Ok(()) };
+        after = Some(last.address);
+    }
+}
+
+pub async fn total(store: &Store, list: &List) -> Result<u64> {
+    Ok(count(store, list).await?.iter().map(|(_, count)| count).sum())
 }
 
 /// How many members the list has for each delivery that any has.

@@ -4,6 +4,7 @@
 
 mod address;
 pub mod bounce;
+pub mod describe;
 pub mod digest;
 pub mod held;
 pub mod manage;

@@ -50,9 +50,31 @@ pub fn read(
         true => mlmmj_files(path)?,
         false => vec![(path.to_owned(), Delivery::Each)],
     };
+    gather(files, roster::read, list, delivery, now)
+}
+
+/// The same for what was pasted into a form, which faults call `name`.
+pub fn read_text(
+    name: &str,
+    text: &str,
+    list: &List,
+    now: jiff::Timestamp,
+) -> Result<Vec<Member>, Problems> {
+    let read =
+        |name: &Path| roster::read_bytes(name, text.as_bytes(), pepsi_mail::Address::from_text);
+    gather(vec![(name.into(), Delivery::Each)], read, list, None, now)
+}
+
+fn gather(
+    files: Vec<(PathBuf, Delivery)>,
+    read: impl Fn(&Path) -> Result<Vec<Listed>, Problems>,
+    list: &List,
+    delivery: Option<Delivery>,
+    now: jiff::Timestamp,
+) -> Result<Vec<Member>, Problems> {
     let (mut members, mut seen, mut problems) = (Vec::new(), HashSet::new(), Problems::default());
     for (file, usual) in files {
-        for listed in problems.absorb(roster::read(&file)).unwrap_or_default() {
+        for listed in problems.absorb(read(&file)).unwrap_or_default() {
             let plain = Member::new(list, listed.address.clone(), listed.name.as_deref(), now);
             let member = manage::check_person(list, &plain.address)
                 .and_then(|()| with_columns(Member { delivery: usual, ..plain }, &listed, delivery))

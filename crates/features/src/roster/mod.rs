@@ -67,7 +67,7 @@ pub fn read_with<T>(
     read_bytes(path, &bytes, parse)
 }
 
-fn read_bytes<T>(
+pub(crate) fn read_bytes<T>(
     path: &Path,
     bytes: &[u8],
     parse: impl Fn(&str) -> Result<T, String>,

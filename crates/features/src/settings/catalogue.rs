@@ -1,7 +1,7 @@
 //! The settings that exist, who may change them, and changes that have been checked.
 
 use pepsi_config::{Invalid, OptionDoc, did_you_mean};
-use pepsi_pipeline::{Program, Site};
+use pepsi_pipeline::{Pipeline, Program, Site};
 use pepsi_store::{Statement, sql};
 
 use super::{Scope, is_under};
@@ -34,6 +34,14 @@ impl Catalogue {
             })
         });
         Self(definitions.collect())
+    }
+
+    /// Only what has an effect, since `pipeline` has a stage for it.
+    pub fn in_use(pipeline: &Pipeline) -> Self {
+        let mut programs = Vec::from_iter(pipeline.stages().map(|stage| stage.program));
+        programs.sort_by_key(|program| program.name);
+        programs.dedup_by_key(|program| program.name);
+        Self::of(&programs)
     }
 
     pub fn definitions(&self) -> &[Definition] {

@@ -6,6 +6,8 @@ use pepsi_store::{Result, Store, sql};
 use super::proof::Proof;
 use super::{COLUMNS, ListName, Row, Sender};
 
+const KEY: &str = "list, sender, envelope_sender, sealer_domain";
+
 /// The rows that name a message's author.
 #[derive(Default)]
 pub struct Found {
@@ -29,12 +31,31 @@ pub async fn find(store: &Store, lists: &[ListName], message: &Message) -> Resul
 pub async fn page(store: &Store, list: Option<&ListName>, after: Option<&Row>) -> Result<Vec<Row>> {
     let [sender, envelope_sender, sealer] = after.map(|row| row.entry.key()).unwrap_or_default();
     let from_list = after.map(|row| &row.list).or(list).map_or("", |list| &list.0);
-    let key = "list, sender, envelope_sender, sealer_domain";
     let select = format!(
-        "SELECT {COLUMNS} FROM whitelist WHERE ({key}) > ($1, $2, $3, $4) ORDER BY {key} LIMIT 1000"
+        "SELECT {COLUMNS} FROM whitelist WHERE ({KEY}) > ($1, $2, $3, $4) ORDER BY {KEY} LIMIT 1000"
     );
     let records = store.query(sql!(select, from_list, sender, envelope_sender, sealer)).await?;
     let mut rows = records.into_iter().map(Row::read).collect::<Result<Vec<_>>>()?;
     rows.retain(|row| list.is_none_or(|list| row.list == *list));
     Ok(rows)
+}
+
+/// A part of the rows of one list, or of all, that have `text` in their sender.
+pub async fn search(
+    store: &Store,
+    list: Option<&ListName>,
+    text: &str,
+    offset: u32,
+    limit: usize,
+) -> Result<Vec<Row>> {
+    let select = format!(r"SELECT {COLUMNS} FROM whitelist WHERE sender LIKE $1 ESCAPE '\'");
+    let part = format!("ORDER BY {KEY} LIMIT $2 OFFSET $3");
+    let pattern = crate::like::containing(&text.to_lowercase());
+    let select = match list {
+        Some(list) => {
+            sql!(format!("{select} AND list = $4 {part}"), pattern, limit, offset, &list.0)
+        }
+        None => sql!(format!("{select} {part}"), pattern, limit, offset),
+    };
+    store.query(select).await?.into_iter().map(Row::read).collect()
 }

@@ -7,12 +7,13 @@
 mod change;
 mod lookup;
 mod names;
+pub mod owner;
 mod proof;
 pub mod sent;
 
 pub use change::{add, import, learn, learn_new, remove};
 use jiff::Timestamp;
-pub use lookup::{Found, find, page};
+pub use lookup::{Found, find, page, search};
 pub use names::{ListName, Sender};
 use pepsi_config::choice;
 use pepsi_mail::{Address, Domain};
@@ -53,8 +54,10 @@ choice! {
     #[derive(Serialize, Deserialize)]
     #[serde(rename_all = "lowercase")]
     pub enum Source {
-        /// Added or imported by a command.
+        /// Added or imported by an operator.
         Operator = "operator",
+        /// The owner added it in the console.
+        Owner = "owner",
         /// The owner wrote to the sender.
         Sent = "sent",
         /// The sender answered a challenge.
@@ -92,6 +95,11 @@ impl Entry {
         Self { source: Source::Sent, ..Self::new(Sender::mailbox(address)) }
     }
 
+    /// Whether it demands more than an authenticated `From`.
+    pub fn is_strict(&self) -> bool {
+        self.dkim_required || self.signature_required || self.sealer_domain.is_some()
+    }
+
     /// What a message must have, in words for the operator.
     pub fn demands(&self) -> String {
         let proof = match (&self.sealer_domain, &self.envelope_sender) {
@@ -116,6 +124,22 @@ impl Entry {
 }
 
 impl Row {
+    /// For the commands and the API.
+    pub fn to_json(&self) -> serde_json::Value {
+        let Self { list, entry, added_at } = self;
+        serde_json::json!({
+            "owner": list.to_string(),
+            "sender": entry.sender.as_str(),
+            "dkim_required": entry.dkim_required,
+            "signature_required": entry.signature_required,
+            "sealer_domain": entry.sealer_domain.as_deref(),
+            "envelope_sender": entry.envelope_sender.as_ref().map(Sender::as_str),
+            "trust_from": entry.trust_from,
+            "source": entry.source.as_str(),
+            "added_at": format!("{added_at:.0}"),
+        })
+    }
+
     fn read(mut record: Record) -> Result<Self> {
         let list = ListName(record.take()?);
         let entry = Entry {

@@ -155,6 +155,7 @@ fn fits(pattern: &str, text: &str) -> bool {
     middle.split('*').try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
 }
 
+pepsi_config::value!(Sender, "address, @domain or pattern", |text| text.parse());
 pepsi_config::value!(ListName, "address or list name", |text| text.parse());
 
 impl fmt::Display for ListName {

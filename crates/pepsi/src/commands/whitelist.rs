@@ -12,7 +12,6 @@ use pepsi_features::whitelist::{self, Entry, ListName, Row, Sender, sent};
 use pepsi_mail::Domain;
 use pepsi_pipeline::Site;
 use pepsi_store::Store;
-use serde_json::json;
 
 use crate::{configuration, output, say};
 
@@ -137,7 +136,7 @@ async fn list(store: &Store, owner: Option<&ListName>, json: bool) -> Result<()>
         let mut rows = whitelist::page(store, owner, last.as_ref()).await?;
         for row @ Row { list, entry, added_at } in &rows {
             if json {
-                output::json(&as_json(row))?;
+                output::json(&row.to_json())?;
             } else {
                 let (sender, source) = (entry.sender.to_string(), entry.source.to_string());
                 let added = output::time(*added_at);
@@ -153,18 +152,4 @@ async fn list(store: &Store, owner: Option<&ListName>, json: bool) -> Result<()>
             }
         }
     }
-}
-
-fn as_json(Row { list, entry, added_at }: &Row) -> serde_json::Value {
-    json!({
-        "owner": list.to_string(),
-        "sender": entry.sender.as_str(),
-        "dkim_required": entry.dkim_required,
-        "signature_required": entry.signature_required,
-        "sealer_domain": entry.sealer_domain.as_deref(),
-        "envelope_sender": entry.envelope_sender.as_ref().map(Sender::as_str),
-        "trust_from": entry.trust_from,
-        "source": entry.source.as_str(),
-        "added_at": output::time(*added_at),
-    })
 }

@@ -54,6 +54,16 @@ impl Input {
         values.map_err(|reason| Failure::invalid(format!("{name}: {reason}")))
     }
 
+    /// Of a parameter that may be blank, or an array that stands for a list in `pepsi.conf`.
+    pub fn joined(&self, name: &str) -> Option<String> {
+        self.0.get(name).map(|texts| texts.join(", ").trim().to_owned())
+    }
+
+    /// Without those that every form has.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str).filter(|name| !FORM_FIELDS.contains(name))
+    }
+
     /// Whether it was given, but without a value.
     pub fn is_blank(&self, name: &str) -> bool {
         self.0.get(name).is_some_and(|texts| texts.iter().all(|text| text.trim().is_empty()))
@@ -66,8 +76,7 @@ impl Input {
     }
 
     pub(super) fn check_names(&self, known: &[&str]) -> Result<(), Failure> {
-        let is_known = |name: &str| known.contains(&name) || FORM_FIELDS.contains(&name);
-        let Some(name) = self.0.keys().find(|name| !is_known(name)) else { return Ok(()) };
+        let Some(name) = self.names().find(|name| !known.contains(name)) else { return Ok(()) };
         let hint = did_you_mean(name, known.iter().copied());
         Err(Failure::invalid(format!("There is no parameter {name:?}{hint}")))
     }

@@ -24,7 +24,7 @@ async fn home(visit: Visit) -> Result<Response, Failure> {
     let Some(secret) = page::secret(&visit) else { return Ok(redirect("/login")) };
     Ok(redirect(match session::account(visit.intake.store(), &secret).await? {
         Some(user) if user.is_admin => "/overview",
-        Some(_) => "/account",
+        Some(_) => "/held",
         None => "/login",
     }))
 }

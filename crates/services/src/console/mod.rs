@@ -9,15 +9,23 @@ pub mod call;
 mod cookie;
 pub mod failure;
 mod filters;
+mod held;
 pub mod input;
+mod keys;
+mod lists;
 mod login;
 mod message;
 pub mod operation;
 mod overview;
+mod owner;
 mod page;
+mod part;
 mod queue;
 mod rails;
 mod render;
+mod settings;
+mod vacation;
+mod whitelist;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,9 +52,15 @@ fn operations() -> Vec<Operation> {
     let subjects = [
         // One to a line.
         account::operations(),
+        held::operations(),
+        keys::operations(),
+        lists::operations(),
         message::operations(),
         overview::operations(),
         queue::operations(),
+        settings::operations(),
+        vacation::operations(),
+        whitelist::operations(),
     ];
     subjects.into_iter().flatten().collect()
 }

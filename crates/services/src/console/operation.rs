@@ -24,6 +24,9 @@ use super::call::{Call, Visit};
 use super::failure::Failure;
 use super::{api, page};
 
+/// Stands in place of a template.
+pub(super) const DOWNLOAD: &str = "";
+
 pub type Answer = Result<Value, Failure>;
 
 type Function = Box<dyn Fn(Call) -> BoxFuture<'static, Answer> + Send + Sync>;
@@ -48,6 +51,14 @@ impl Operation {
         F: Future<Output = Answer> + Send + 'static,
     {
         Self::at(path).or_show(template, read)
+    }
+
+    /// Like `show`, but a browser saves the object's `text` under its `file_name`.
+    pub fn download<F>(path: &'static str, read: fn(Call) -> F) -> Self
+    where
+        F: Future<Output = Answer> + Send + 'static,
+    {
+        Self::show(path, DOWNLOAD, read)
     }
 
     pub fn change<F>(path: &'static str, change: fn(Call) -> F) -> Self

@@ -4,6 +4,7 @@
 //! `here` (its path and query), `form_key`, and perhaps a `notice` or an `alert`.
 
 use axum::http::StatusCode;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Redirect, Response};
 use pepsi_features::account::{Bearer, session};
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 use super::call::{Call, Visit};
 use super::cookie::Cookie;
 use super::failure::Failure;
-use super::operation::Operation;
+use super::operation::{DOWNLOAD, Operation};
 use super::{account, filters, render};
 
 pub async fn serve(operation: &Operation, visit: Visit) -> Response {
@@ -39,6 +40,7 @@ pub async fn serve(operation: &Operation, visit: Visit) -> Response {
 
 async fn answer(operation: &Operation, call: Call, page: Page, here: &str) -> Response {
     match (operation.run(call.clone()).await, &operation.view) {
+        (Ok(object), Some(view)) if view.template == DOWNLOAD => download(&object),
         (Ok(object), Some(view)) if operation.change.is_none() => page.show(view.template, object),
         (Ok(object), _) => {
             let mut response = redirect(object["location"].as_str().unwrap_or(here));
@@ -53,6 +55,14 @@ async fn answer(operation: &Operation, call: Call, page: Page, here: &str) -> Re
         },
         (Err(failure), _) => page.refuse(&failure),
     }
+}
+
+fn download(file: &Value) -> Response {
+    let [name, text] =
+        ["file_name", "text"].map(|member| file[member].as_str().unwrap_or_default());
+    let disposition = format!("attachment; filename*=UTF-8''{}", filters::escape_in_url(name));
+    let kind = "application/octet-stream".to_owned();
+    ([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, disposition)], text.to_owned()).into_response()
 }
 
 /// What surrounds an operation's object.

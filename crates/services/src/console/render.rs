@@ -20,7 +20,8 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; i
 const STYLE: &str = concat!(
     include_str!("../web/templates/colours.css"),
     include_str!("assets/style.css"),
-    include_str!("assets/queue.css")
+    include_str!("assets/queue.css"),
+    include_str!("assets/records.css")
 );
 
 static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = LazyLock::new(|| {
@@ -29,8 +30,29 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = Laz
     filters::add_to(&mut environment);
     let templates = crate::web::templates![
         // One to a line.
-        "account", "chart", "failure", "form", "layout", "login", "message", "overview", "parts",
-        "pipeline", "queue", "search",
+        "account",
+        "chart",
+        "failure",
+        "form",
+        "layout",
+        "login",
+        "message",
+        "overview",
+        "parts",
+        "pipeline",
+        "queue",
+        "search",
+        "held",
+        "keys",
+        "list",
+        "list-held",
+        "list-members",
+        "list-settings",
+        "lists",
+        "pieces",
+        "settings",
+        "vacation",
+        "whitelist",
     ];
     for (name, source) in templates {
         environment.add_template(name, source)?;

@@ -4,7 +4,6 @@
 //! Defers only if the database is unreadable. Safe to rerun: a guard allows one notice a period.
 
 mod notice;
-mod range;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +12,12 @@ use pepsi_config::{Invalid, Language, PerAddress, PerLanguage, options};
 use pepsi_features::auto_reply::{self, Gate, Reply};
 use pepsi_features::once::Once;
 use pepsi_features::settings::{self, Whose};
+use pepsi_features::vacation::{Range, Zone};
 use pepsi_mail::state::{self, key};
 use pepsi_mail::{Address, Recipient};
 use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Next, Outcome, Setup, Stage};
 
 use self::notice::Notice;
-use self::range::{Range, Zone};
 
 /// RFC 3834 §2.
 const RECIPIENT_FIELDS: &[&str] = &["To", "Cc", "Bcc", "Resent-To", "Resent-Cc", "Resent-Bcc"];

@@ -2,8 +2,8 @@
 
 use pepsi_features::auto_reply;
 
+use super::Range;
 use super::Settings;
-use super::range::Range;
 
 pub struct Notice {
     pub language: String,

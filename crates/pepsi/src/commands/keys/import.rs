@@ -1,4 +1,4 @@
-//! `pepsi keys import`. The whole file is read and judged before anything is kept.
+//! `pepsi keys import`: reads the file, and asks for its passphrase.
 
 use std::fs;
 use std::io::{self, IsTerminal, Read};
@@ -7,13 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use pepsi_config::Value;
-use pepsi_crypto::{Certificate, Error, Imported, Purpose, SecretKey};
-use pepsi_features::keys::{Protocol, Status};
+use pepsi_crypto::{Error, Imported};
+use pepsi_features::keys::import::{self, Found, Kind};
 use pepsi_mail::Address;
-use pepsi_store::Transaction;
-
-use super::Keys;
-use crate::say;
 
 #[derive(Args)]
 pub struct Import {
@@ -33,84 +29,16 @@ pub struct Import {
     passphrase_file: Option<PathBuf>,
 }
 
-/// One key of the file.
-pub struct Found {
-    certificate: Certificate,
-    secret: Option<SecretKey>,
-    addresses: Vec<Address>,
-}
-
 impl Import {
-    /// The keys of the file, from the oldest, so that the newest ends up in use.
     pub(super) fn read(&self) -> Result<Vec<Found>> {
-        let name = self.file.display();
-        let imported = self.parse().with_context(|| format!("cannot import {name}"))?;
-        let mut found: Vec<_> = imported.into_iter().map(|key| self.judge(key)).collect();
-        let with_secret = found.iter().filter(|key| key.secret.is_some());
-        let with_secret: Vec<_> = with_secret.map(|key| key.certificate.fingerprint()).collect();
-        found.retain(|key| {
-            key.secret.is_some() || !with_secret.contains(&key.certificate.fingerprint())
-        });
-        found.sort_by_key(|key| key.certificate.created_at());
-        if self.anchor {
-            let is_x509 = |key: &Found| key.certificate.protocol() == Protocol::Smime;
-            ensure!(found.iter().all(is_x509), "{name} holds OpenPGP keys; an anchor is X.509");
-        } else if found.iter().all(|key| key.addresses.is_empty()) {
-            let advice = "; for an authority's certificate, add --anchor";
-            let wanted = self.address.as_ref().map(Address::to_string);
-            anyhow::bail!(
-                "no key in {name} names {}",
-                wanted.unwrap_or(format!("an address{advice}"))
-            );
-        }
-        Ok(found)
-    }
-
-    pub(super) async fn keep(&self, keys: &Keys, found: Vec<Found>) -> Result<()> {
-        for key in found {
-            let fingerprint = key.certificate.fingerprint();
-            if self.anchor {
-                let mut transaction = Transaction::default();
-                keys.keyring.add_anchor(&mut transaction, &key.certificate);
-                keys.store.commit(transaction).await?;
-                say!("Imported {fingerprint} as an anchor.")?;
-                continue;
-            }
-            if key.addresses.is_empty() {
-                say!("Skipped {fingerprint}, which names no such address.")?;
-            }
-            for address in &key.addresses {
-                let role = self.keep_for(keys, &key, address).await?;
-                let fault = key.certificate.check(Purpose::Encrypt, address, keys.store.now());
-                let remark =
-                    fault.err().map(|fault| format!(" Nothing is encrypted to it: {fault}."));
-                say!(
-                    "Imported {fingerprint} as {role} of {address}.{}",
-                    remark.unwrap_or_default()
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives the role in words.
-    async fn keep_for(&self, keys: &Keys, key: &Found, address: &Address) -> Result<&'static str> {
-        let Keys { store, keyring } = keys;
-        if self.client {
-            let mut transaction = Transaction::default();
-            keyring.add_client_key(store, &mut transaction, address, &key.certificate).await?;
-            store.commit(transaction).await?;
-            return Ok("a client key");
-        }
-        let Some(secret) = &key.secret else {
-            keys.add_pinned(address, &key.certificate).await?;
-            return Ok("a pinned key");
+        let name = self.file.display().to_string();
+        let keys = self.parse().with_context(|| format!("cannot import {name}"))?;
+        let kind = match (self.anchor, self.client) {
+            (true, _) => Kind::Anchor,
+            (_, true) => Kind::Client,
+            _ => Kind::Peer,
         };
-        keys.add_identity(address, secret, false).await?;
-        let mut identities = keyring.identities(store, address).await?;
-        identities.retain(|it| it.certificate.fingerprint() == key.certificate.fingerprint());
-        let is_active = identities.iter().any(|identity| identity.status == Status::Active);
-        Ok(if is_active { "the identity" } else { "an old identity" })
+        Ok(import::judge(&name, keys, kind, self.address.as_ref())?)
     }
 
     fn parse(&self) -> Result<Vec<Imported>> {
@@ -131,18 +59,6 @@ impl Import {
             }
             result => Ok(result?),
         }
-    }
-
-    fn judge(&self, key: Imported) -> Found {
-        let (certificate, secret) = match key {
-            Imported::Public(certificate) => (certificate, None),
-            Imported::Secret(secret) => (secret.certificate(), Some(secret)),
-        };
-        let mut addresses = certificate.addresses();
-        if let Some(wanted) = &self.address {
-            addresses.retain(|address| address.canonical() == wanted.canonical());
-        }
-        Found { certificate, secret, addresses }
     }
 }
 

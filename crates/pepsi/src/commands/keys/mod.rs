@@ -2,21 +2,19 @@
 //!
 //! It needs only the database, so it works before a server has ever run and while one does.
 
-mod change;
 mod import;
 mod show;
 
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 use pepsi_config::Value;
 use pepsi_crypto::Suite;
-use pepsi_features::keys::{Entry, Keyring};
+use pepsi_features::keys::{Keys, Selector};
 use pepsi_mail::Address;
-use pepsi_store::Store;
 
-use crate::configuration;
+use crate::{configuration, say};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -73,104 +71,30 @@ pub enum Command {
     },
 }
 
-/// What every subcommand works on.
-struct Keys {
-    store: Store,
-    keyring: Keyring,
-}
-
-/// How a key is named on the command line.
-#[derive(Clone)]
-pub enum Selector {
-    Address(Address),
-    /// A whole fingerprint, or the key ID at either end of it.
-    Fingerprint(String),
-}
-
 impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
-        let keys = Keys::open(path);
-        match self {
-            Self::Generate { address, suite } => keys.await?.generate(&address, suite).await,
-            Self::Export(export) => export.run(&keys.await?).await,
+        let keys = async { configuration::open_store(path).await.map(Keys::new) };
+        let done = match self {
+            Self::Export(export) => return export.run(&keys.await?).await,
             Self::Import(import) => {
                 // Before root is given up, since the file is often root's alone.
                 let found = import.read()?;
-                import.keep(&keys.await?, found).await
+                let keys = keys.await?;
+                for key in found {
+                    say!("{}", key.keep(&keys).await?)?;
+                }
+                return Ok(());
             }
-            Self::List { address, json } => keys.await?.list(address.as_ref(), json).await,
+            Self::List { address, json } => {
+                return show::list(&keys.await?, address.as_ref(), json).await;
+            }
+            Self::Generate { address, suite } => keys.await?.generate(&address, suite).await,
             Self::Pin { key } => keys.await?.pin(&key).await,
             Self::Rotate { address, suite } => keys.await?.rotate(&address, suite).await,
             Self::Retire { key } => keys.await?.retire(&key).await,
             Self::Revoke { key } => keys.await?.revoke(&key).await,
             Self::Remove { key, secret } => keys.await?.remove(&key, secret).await,
-        }
-    }
-}
-
-impl Keys {
-    async fn open(path: &Path) -> Result<Self> {
-        Ok(Self { store: configuration::open_store(path).await?, keyring: Keyring::new() })
-    }
-
-    /// The entries that `selector` names.
-    async fn select(&self, selector: &Selector) -> Result<Vec<Entry>> {
-        Ok(match selector {
-            Selector::Address(address) => self.keyring.entries(&self.store, Some(address)).await?,
-            Selector::Fingerprint(digits) => {
-                let mut entries = self.keyring.entries(&self.store, None).await?;
-                entries.retain(|entry| {
-                    let fingerprint = entry.certificate.fingerprint();
-                    fingerprint.starts_with(digits) || fingerprint.ends_with(digits)
-                });
-                entries
-            }
-        })
-    }
-
-    /// The entries of the one key, described by `noun`, that `selector` names among the `wanted`.
-    async fn select_one(
-        &self,
-        selector: &Selector,
-        noun: &str,
-        wanted: impl Fn(&Entry) -> bool,
-    ) -> Result<Vec<Entry>> {
-        let mut entries = self.select(selector).await?;
-        entries.retain(wanted);
-        let mut fingerprints: Vec<_> =
-            entries.iter().map(|entry| entry.certificate.fingerprint()).collect();
-        fingerprints.sort();
-        fingerprints.dedup();
-        match fingerprints.len() {
-            0 => bail!("there is no {noun} for {selector}; `pepsi keys list` shows all keys"),
-            1 => Ok(entries),
-            _ => bail!("{selector} has several keys; name one of {}", fingerprints.join(", ")),
-        }
-    }
-}
-
-impl std::str::FromStr for Selector {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        if text.contains('@') {
-            return Ok(Self::Address(text.parse()?));
-        }
-        // As gpg and openssl print them.
-        let digits = text.trim_start_matches("0x").replace([' ', ':'], "").to_ascii_uppercase();
-        ensure!(
-            digits.len() >= 16 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()),
-            "expected an address, or at least 16 hexadecimal digits of a fingerprint"
-        );
-        Ok(Self::Fingerprint(digits))
-    }
-}
-
-impl std::fmt::Display for Selector {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Address(address) => address.fmt(f),
-            Self::Fingerprint(digits) => digits.fmt(f),
-        }
+        };
+        Ok(say!("{}", done?)?)
     }
 }

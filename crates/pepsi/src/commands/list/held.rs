@@ -1,13 +1,12 @@
 //! The posts that wait for a moderator. The running server carries the decisions out.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 use pepsi_config::Value;
 use pepsi_features::list::held::{self, Decision, HeldPost, Verdict};
-use pepsi_features::list::{self, manage};
+use pepsi_features::list::{self, describe, manage};
 use pepsi_mail::Address;
 use pepsi_store::{QueueId, Store};
-use serde_json::json;
 
 use crate::commands::queue::operator;
 use crate::output;
@@ -60,16 +59,9 @@ impl Command {
 
 impl Post {
     async fn decide(self, store: &Store, verdict: Verdict, explanation: &str) -> Result<()> {
-        let (list, id) = (manage::get(store, &self.list).await?, self.id);
-        let absent = || format!("{} holds no post {id}; see `pepsi list held`", list.address);
-        store.row(id).await?.with_context(absent)?;
-        let post = held::of_row(store, &list, id).await?.with_context(absent)?;
-        if let Some(earlier) = &post.decision {
-            bail!("post {id} was already {earlier}");
-        }
+        let list = manage::get(store, &self.list).await?;
         let decision = Decision::new(verdict, &operator(), explanation);
-        ensure!(post.decide_now(store, &decision).await?, "post {id} has just been decided");
-        Ok(())
+        Ok(manage::moderate(store, &list, self.id, &decision).await?)
     }
 }
 
@@ -81,14 +73,11 @@ async fn print(store: &Store, list: Option<Address>, json: bool) -> Result<()> {
     let mut rows = Vec::new();
     for list in &lists {
         for post in held::waiting(store, list).await? {
-            let HeldPost { queue_id, list, author, subject, reason, held_at, due_at, .. } = post;
-            let id = queue_id.map(|id| id.to_string()).unwrap_or_default();
             if json {
-                output::json(&json!({
-                    "id": queue_id, "list": list, "author": author, "subject": subject,
-                    "reason": reason, "held_at": output::time(held_at), "due_at": output::time(due_at),
-                }))?;
+                output::json(&describe::post(&post))?;
             } else {
+                let HeldPost { queue_id, list, author, subject, reason, held_at, .. } = post;
+                let id = queue_id.map(|id| id.to_string()).unwrap_or_default();
                 let age = output::age(held_at, store.now());
                 rows.push([id, list.to_string(), age, author.to_string(), reason, subject]);
             }

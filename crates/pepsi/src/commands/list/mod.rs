@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use pepsi_config::{ConfigFile, Value};
-use pepsi_features::list::{Delivery, List, Member, manage, member, transfer};
+use pepsi_features::list::{Delivery, Member, manage, member, transfer};
 use pepsi_mail::Address;
 use pepsi_pipeline::Site;
-use pepsi_store::{Store, Transaction};
+use pepsi_store::Store;
 
 use crate::{configuration, say};
 
@@ -134,7 +134,7 @@ impl Command {
             }
             Self::Delete { list, force } => {
                 let list = get(&list).await?;
-                let (address, count) = (&list.address, show::count(store, &list).await?);
+                let (address, count) = (&list.address, member::total(store, &list).await?);
                 ensure!(force || count == 0, "{address} has {count} member(s); add --force");
                 manage::delete(store, &list).await?;
             }
@@ -148,9 +148,18 @@ impl Command {
             }
             Self::Members { list, json } => show::members(store, &get(&list).await?, json).await?,
             Self::Add { who, traits } => {
-                add(store, &get(&who.list).await?, who.member, traits).await?
+                let (list, member) = (get(&who.list).await?, who.member);
+                let is_new = manage::add_member(store, &list, &member, traits.into()).await?;
+                ensure!(is_new, "{member} is a member already; see `pepsi list change`");
             }
-            Self::Change { who, traits } => change(store, &who.find(store).await?, traits).await?,
+            Self::Change { who, traits } => {
+                let (member, traits) = (who.find(store).await?, manage::Traits::from(traits));
+                ensure!(
+                    traits != manage::Traits::default(),
+                    "give --name, --delivery or --moderated"
+                );
+                manage::change_member(store, &member, traits).await?;
+            }
             Self::Import { list, file, delivery } => {
                 let list = get(&list).await?;
                 let members = transfer::read(&file, &list, delivery, store.now())?;
@@ -171,26 +180,8 @@ impl Who {
     }
 }
 
-async fn add(store: &Store, list: &List, address: Address, traits: Traits) -> Result<()> {
-    let member = Member {
-        delivery: traits.delivery.unwrap_or(Delivery::Each),
-        moderated: traits.moderated.unwrap_or(false),
-        ..Member::new(list, address.clone(), traits.name.as_deref(), store.now())
-    };
-    let added = manage::add_members(store, list, &[member]).await?;
-    ensure!(added == 1, "{address} is a member already; see `pepsi list change`");
-    Ok(())
-}
-
-async fn change(store: &Store, member: &Member, traits: Traits) -> Result<()> {
-    let changes = [
-        traits.name.map(|name| member::set_name(member, &name)),
-        traits.delivery.map(|delivery| member::set_delivery(member, delivery)),
-        traits.moderated.map(|moderated| member::set_moderated(member, moderated)),
-    ];
-    let mut writes = Transaction::default();
-    changes.into_iter().flatten().for_each(|change| writes.append(change));
-    ensure!(!writes.statements().is_empty(), "give --name, --delivery or --moderated");
-    store.commit(writes).await?;
-    Ok(())
+impl From<Traits> for manage::Traits {
+    fn from(Traits { name, delivery, moderated }: Traits) -> Self {
+        Self { name, delivery, moderated }
+    }
 }

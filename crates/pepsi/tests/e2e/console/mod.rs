@@ -2,5 +2,10 @@
 
 mod access;
 mod browser;
+mod forms;
+mod keys;
+mod lists;
+mod mailbox;
 mod overview;
 mod queue;
+mod site;

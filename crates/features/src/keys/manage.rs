@@ -1,0 +1,149 @@
+//! What a postmaster does to keys, from the command line or the console. Each change says in words
+//! what it has done.
+
+use pepsi_crypto::{Certificate, SecretKey, Suite};
+use pepsi_mail::Address;
+use pepsi_pipeline::compute;
+use pepsi_store::{Store, Transaction};
+
+use super::{Entry, Error, Identity, Keyring, PeerKey, Protocol, Result, Role, Selector};
+use super::{Status, Trust, owner};
+
+/// How often a write is tried while other identities are being added at the same moment.
+const ATTEMPTS: usize = 20;
+
+/// The keys of one database.
+pub struct Keys {
+    pub store: Store,
+    pub keyring: Keyring,
+}
+
+impl Keys {
+    pub fn new(store: Store) -> Self {
+        Self { store, keyring: Keyring::new() }
+    }
+
+    pub async fn generate(&self, address: &Address, suite: Suite) -> Result<String> {
+        self.make_identity(address, suite, true).await
+    }
+
+    pub async fn rotate(&self, address: &Address, suite: Suite) -> Result<String> {
+        let identities = self.keyring.identities(&self.store, address).await?;
+        if identities.iter().all(|old| old.certificate.protocol() != Protocol::OpenPgp) {
+            return Err(Error::Refused(format!(
+                "{address} has no OpenPGP identity; `pepsi keys generate` makes one"
+            )));
+        }
+        self.make_identity(address, suite, false).await
+    }
+
+    pub async fn pin(&self, key: &Selector) -> Result<String> {
+        let is_wanted = |entry: &Entry| entry.role == Role::Peer;
+        let mut entries = self.select_one(key, "correspondent's key", is_wanted).await?;
+        // Anybody can announce a key for an address that it does not name.
+        let names = |entry: &Entry| {
+            entry.certificate.addresses().iter().any(|it| it.canonical() == entry.address)
+        };
+        entries.retain(|entry| matches!(key, Selector::Address(_)) || names(entry));
+        entries.dedup_by(|one, other| one.address == other.address);
+        if entries.is_empty() {
+            let reason = format!("{key} does not name its address; give the address instead");
+            return Err(Error::Refused(reason));
+        }
+        let mut done = Vec::new();
+        for entry in entries {
+            self.add_pinned(&entry.mail_address()?, &entry.certificate).await?;
+            done.push(format!("Pinned {} for {}.", entry.certificate.fingerprint(), entry.address));
+        }
+        Ok(done.join("\n"))
+    }
+
+    pub async fn retire(&self, key: &Selector) -> Result<String> {
+        let mut done = Vec::new();
+        for identity in self.select_identity(key).await? {
+            let mut transaction = Transaction::default();
+            identity.retire(&mut transaction);
+            self.store.commit(transaction).await?;
+            let Identity { address, certificate, .. } = identity;
+            done.push(format!("Retired {} of {address}.", certificate.fingerprint()));
+        }
+        Ok(done.join("\n"))
+    }
+
+    pub async fn revoke(&self, key: &Selector) -> Result<String> {
+        let mut done = Vec::new();
+        for identity in self.select_identity(key).await? {
+            let mut transaction = Transaction::default();
+            self.keyring.revoke(&self.store, &mut transaction, &identity).await?;
+            self.store.commit(transaction).await?;
+            let Identity { address, certificate, .. } = identity;
+            let advice = match certificate.protocol() {
+                Protocol::OpenPgp => "`pepsi keys generate` makes a new one",
+                Protocol::Smime => "Ask its issuer to revoke it too",
+            };
+            done.push(format!("Revoked {} of {address}. {advice}.", certificate.fingerprint()));
+        }
+        Ok(done.join("\n"))
+    }
+
+    pub async fn remove(&self, key: &Selector, even_secret: bool) -> Result<String> {
+        let entries = self.select_one(key, "key", |_| true).await?;
+        if !even_secret && entries.iter().any(|entry| entry.role == Role::Identity) {
+            return Err(Error::Refused(format!(
+                "{key} is an identity, and without it mail to it can never be read; \
+                 use `pepsi keys retire`, or add --secret"
+            )));
+        }
+        let mut transaction = Transaction::default();
+        entries.iter().for_each(|entry| entry.remove(&mut transaction));
+        self.store.commit(transaction).await?;
+        Ok(format!("Removed {}.", entries[0].certificate.fingerprint()))
+    }
+
+    pub(super) async fn add_pinned(&self, of: &Address, certificate: &Certificate) -> Result<()> {
+        let certificate = certificate.clone();
+        let key = PeerKey { certificate, trust: Trust::Pinned, prefers_encryption: false };
+        let mut transaction = Transaction::default();
+        self.keyring.learn(&self.store, &mut transaction, of, &key, self.store.now()).await?;
+        self.store.commit(transaction).await?;
+        Ok(())
+    }
+
+    pub(super) async fn add_identity(
+        &self,
+        of: &Address,
+        key: &SecretKey,
+        is_first: bool,
+    ) -> Result<()> {
+        let Self { store, keyring } = self;
+        keyring.provide(store).await?;
+        for _ in 0..ATTEMPTS {
+            let is_rival = |old: &&Identity| {
+                is_first
+                    && old.status == Status::Active
+                    && old.certificate.protocol() == Protocol::OpenPgp
+            };
+            if let Some(old) = keyring.identities(store, of).await?.iter().find(is_rival) {
+                let old = old.certificate.fingerprint();
+                return Err(Error::Refused(format!(
+                    "{of} has the identity {old} already; `pepsi keys rotate` replaces it"
+                )));
+            }
+            let mut transaction = Transaction::default();
+            keyring.add_identity(store, &mut transaction, of, key, is_first).await?;
+            match store.commit(transaction).await {
+                Err(pepsi_store::Error::Guard) => {}
+                result => return Ok(result.map(drop)?),
+            }
+        }
+        Err(Error::Refused("too many identities are being added at once; try again".into()))
+    }
+
+    async fn make_identity(&self, of: &Address, suite: Suite, is_first: bool) -> Result<String> {
+        let (address, now) = (owner(of), self.store.now());
+        let named = address.clone();
+        let key = compute(move || SecretKey::generate(suite, &named, now)).await?;
+        self.add_identity(&address, &key, is_first).await?;
+        Ok(format!("Made the identity {} for {address}.", key.certificate().fingerprint()))
+    }
+}
