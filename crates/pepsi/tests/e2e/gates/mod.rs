@@ -15,6 +15,7 @@ use crate::support::{
 };
 
 /// example.org behind gates. SPF vouches for `STRANGER` at far.test, and for nobody at forged.test.
+/// At proven.test, DMARC passes too.
 pub struct Gated {
     pub server: TestServer,
     /// Gets all mail that leaves the site.
@@ -26,7 +27,9 @@ impl Gated {
     /// `gates` has `[stage-init]`, and leads to the stage `deliver`.
     pub fn start(engine: Engine, gates: &str) -> TestResult<Self> {
         let dns = Dns::start(format!(
-            "far.test TXT \"v=spf1 ip4:{STRANGER} -all\"\nforged.test TXT \"v=spf1 ?all\""
+            "far.test TXT \"v=spf1 ip4:{STRANGER} -all\"\nforged.test TXT \"v=spf1 ?all\"
+             proven.test TXT \"v=spf1 ip4:{STRANGER} -all\"
+             _dmarc.proven.test TXT \"v=DMARC1; p=none\""
         ))?;
         let remote = FakeMx::start()?;
         let delivery = "

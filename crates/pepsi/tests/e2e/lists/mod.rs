@@ -3,8 +3,13 @@
 mod addresses;
 mod bounce_accuracy;
 mod bounces;
+mod commands;
 mod distribute;
+mod life;
 mod manage;
+mod pages;
+mod policy;
+mod talk;
 
 use crate::gates::Gated;
 use crate::support::{Engine, TestResult};
