@@ -39,9 +39,7 @@ pub(crate) fn complete(file: &ConfigFile, programs: &[Program]) -> Result<Config
     let (mut completed, mut problems) = (file.clone(), Problems::default());
     for (name, parent) in file.sections("stage-") {
         for implied in program_of(parent).map_or(&[][..], |program| program.implies) {
-            if parent.get(implied.option).is_some()
-                || find_program(implied.program, programs).is_err()
-            {
+            if parent.get(implied.option).is_some() {
                 continue;
             }
             let stage = implied.name(name);
@@ -56,7 +54,7 @@ pub(crate) fn complete(file: &ConfigFile, programs: &[Program]) -> Result<Config
             }
             completed.imply(parent, parent.name(), implied.option, &stage);
             let so_far = completed.section(parent.name());
-            let next = implied.next.and_then(|it| so_far.get(it).or(so_far.get("NEXT_STAGE")));
+            let next = implied.next.and_then(|it| so_far.get(it));
             let options = [
                 ("PROGRAM", Some(implied.program)),
                 ("NEXT_STAGE", next),

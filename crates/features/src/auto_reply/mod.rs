@@ -13,7 +13,7 @@ use pepsi_mail::state::key;
 use pepsi_mail::{Address, Envelope, Header, Notify, Recipient};
 use pepsi_pipeline::{Context, Defer, Message, Outcome, Site};
 use pepsi_store::{Transaction, later, sql};
-pub use screen::{Declined, automatic_marks, check_personal, screen};
+pub use screen::{Declined, automatic_marks, check_personal, keywords, screen};
 
 use crate::language;
 use crate::once::Once;

@@ -96,7 +96,7 @@ pub fn automatic_marks(header: &Header) -> impl Iterator<Item = &'static str> {
 }
 
 /// The first word of each field of this name, in lower case.
-fn keywords(header: &Header, name: &str) -> impl Iterator<Item = String> {
+pub fn keywords(header: &Header, name: &str) -> impl Iterator<Item = String> {
     header.all(name).map(|field| {
         field.text().split([' ', ';', ',', '(']).next().unwrap_or_default().to_lowercase()
     })

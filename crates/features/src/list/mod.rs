@@ -20,9 +20,9 @@ pub use address::{Recognised, recognise};
 use jiff::Timestamp;
 pub use member::{Delivery, Member};
 pub use notice::Notice;
-use pepsi_mail::Address;
 use pepsi_mail::state::key;
 pub use pepsi_mail::state::{ListDescriptor as Descriptor, ListRole as Role};
+use pepsi_mail::{Address, Field, Header};
 use pepsi_pipeline::{Defer, Message, Site};
 use pepsi_store::{Record, Result, Store, sql};
 pub use settings::Settings;
@@ -65,6 +65,21 @@ impl List {
             [] => self.owners(site),
             moderators => moderators.to_vec(),
         }
+    }
+
+    /// What shows that this list has sent a message before, in words for the history. `X-BeenThere`
+    /// is Mailman's.
+    pub fn sign_of_loop(&self, header: &Header) -> Option<String> {
+        let id = format!("<{}>", self.id());
+        let names_list = |field: &Field<'_>| {
+            if field.is("X-Loop") || field.is("X-BeenThere") {
+                field.addresses().iter().any(|it| it.canonical() == self.address.canonical())
+            } else {
+                field.is("List-Id") && field.text().to_lowercase().contains(&id)
+            }
+        };
+        let name = header.fields().find(names_list)?.name();
+        Some(format!("its {name} field names {}, so there is a loop", self.address))
     }
 
     pub fn descriptor(&self, role: Role, reference: Option<String>) -> Descriptor {

@@ -30,6 +30,11 @@ impl Notice {
         }
     }
 
+    /// Marks `text` as somebody else's words.
+    pub fn quote(text: &str) -> String {
+        text.lines().flat_map(|line| ["> ", line, "\n"]).collect()
+    }
+
     /// As the answer to the sender of `message`, if the gate lets one out.
     pub async fn answer(
         self,

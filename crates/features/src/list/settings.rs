@@ -34,6 +34,9 @@ options! {
         pub non_members: NonMembers = "hold",
         /// Whether a post's From must be vouched for by aligned DKIM, DMARC or a login.
         pub require_authenticated_from: bool = "no",
+        /// Whether bulk and generated mail, such as a build server's, can be a post. An automatic
+        /// reply never can.
+        pub allow_generated: bool = "no",
         /// The largest post. Without it, `MAX_MESSAGE_SIZE` alone applies.
         pub max_size: Option<Size>,
         /// How long a post waits for a moderator.

@@ -5,9 +5,10 @@
 //! as what it refers to.
 
 use pepsi_mail::Address;
+use pepsi_pipeline::Site;
 use pepsi_store::Store;
 
-use super::{Descriptor, List, Member, Recognised, Role, member};
+use super::{Descriptor, List, Recognised, Role};
 use crate::secret::{Error, Secret};
 
 /// A reference has at most so many digits and lower-case letters, so that it fits in an address.
@@ -39,7 +40,7 @@ impl Tokens {
         self.0.provide(store).await
     }
 
-    pub async fn sign(
+    async fn sign(
         &self,
         store: &Store,
         purpose: Purpose,
@@ -75,6 +76,19 @@ impl Tokens {
         Ok(list.address_with(role, &format!("+{token}")))
     }
 
+    /// The page for `purpose`, with a token for `reference`, if there is a `PUBLIC_URL`.
+    pub async fn link(
+        &self,
+        store: &Store,
+        site: &Site,
+        purpose: Purpose,
+        reference: &str,
+    ) -> Result<Option<String>, Error> {
+        let Some(url) = &site.public_url else { return Ok(None) };
+        let token = self.sign(store, purpose, reference).await?;
+        Ok(Some(format!("{url}/list/{}/{token}", purpose.as_str())))
+    }
+
     /// The descriptor for mail to an address, unless its token is missing or forged. Any other
     /// `+detail` is refused too: it is a command or a return for some other list manager, and no post.
     pub async fn admit(
@@ -91,12 +105,6 @@ impl Tokens {
             _ => None,
         })
     }
-
-    /// Whose page a token opens, if they are still a member.
-    pub async fn member(&self, store: &Store, token: &str) -> Result<Option<Member>, Error> {
-        let Some(id) = self.open(store, Purpose::Member, token).await? else { return Ok(None) };
-        Ok(member::by_id(store, &id).await?)
-    }
 }
 
 impl Purpose {
@@ -109,6 +117,7 @@ impl Purpose {
         }
     }
 
+    /// Also the name in the path of its page.
     fn as_str(self) -> &'static str {
         match self {
             Self::Confirm => "confirm",

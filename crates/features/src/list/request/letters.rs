@@ -46,7 +46,7 @@ impl Desk<'_> {
 
     pub(super) async fn challenge(&self, request: &Request) -> Result<Notice, Error> {
         let (list, phrase) = (self.list, request.wish.phrase());
-        let link = self.link("confirm", Purpose::Confirm, &request.id).await?;
+        let link = self.tokens.link(self.store, self.site, Purpose::Confirm, &request.id).await?;
         let link = link.map(|link| format!(", or open this page:\n\n{link}"));
         let text = format!(
             "Someone has asked, for {}, to {phrase}\nthe mailing list {}.\n\n\
@@ -98,7 +98,7 @@ impl Desk<'_> {
         subject: String,
         opening: &str,
     ) -> Result<Notice, Error> {
-        let link = self.link("member", Purpose::Member, &member.id).await?;
+        let link = self.tokens.link(self.store, self.site, Purpose::Member, &member.id).await?;
         let page = link.map(|link| {
             format!("Your page lets you change that, or leave. Keep it to yourself:\n\n{link}\n")
         });

@@ -14,7 +14,7 @@ use pepsi_mail::Address;
 use pepsi_pipeline::{Message, Site};
 use pepsi_store::{Record, Store, Transaction, earlier, later, sql};
 
-use super::{Delivery, List, Member, Notice, Purpose, Role, Tokens, manage, member};
+use super::{Delivery, List, Member, Notice, Role, Tokens, manage, member};
 use crate::list::settings::Subscription;
 use crate::once::Once;
 use crate::secret::Error;
@@ -237,12 +237,6 @@ impl Desk<'_> {
     fn step(&self, to: &Address, notice: Notice, writes: Transaction, summary: &str) -> Step {
         let mail = notice.to(to.clone(), self.site, self.store.now());
         Step { mail, writes, summary: format!("{to} {summary}") }
-    }
-
-    /// The page at `/list/{kind}/{token}`, if there is a `PUBLIC_URL`.
-    async fn link(&self, kind: &str, purpose: Purpose, id: &str) -> Result<Option<String>, Error> {
-        let token = self.tokens.sign(self.store, purpose, id).await?;
-        Ok(self.site.public_url.as_ref().map(|url| format!("{url}/list/{kind}/{token}")))
     }
 
     async fn confirming_address(&self, request: &Request) -> Result<Address, Error> {

@@ -1,4 +1,4 @@
-//! `pepsi list`: mailing lists, their settings and their members. Nothing here sends mail.
+//! `pepsi list`: mailing lists, their settings, their members and their held posts.
 
 mod held;
 mod show;

@@ -79,7 +79,7 @@ fn from(author: &str, entity: &str) -> String {
     format!("From: {author}\r\nSubject: outer\r\nMessage-ID: <1@far.test>\r\n{entity}")
 }
 
-fn encrypted(armour: &str) -> String {
+pub fn encrypted(armour: &str) -> String {
     format!(
         "Content-Type: multipart/encrypted; protocol=\"application/pgp-encrypted\"; boundary=e\r\n\r\n\
          --e\r\nContent-Type: application/pgp-encrypted\r\n\r\nVersion: 1\r\n\

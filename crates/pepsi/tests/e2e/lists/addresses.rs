@@ -124,3 +124,16 @@ fn a_catch_all_leaves_a_list_its_mail() -> TestResult {
     assert_eq!(site.inbox("ann").messages()?.len(), 1);
     Ok(())
 }
+
+#[test]
+fn an_implied_section_takes_options_but_no_other_program() -> TestResult {
+    let stage = "[stage-init]\nPROGRAM = list\nNEXT_STAGE = rest\n[stage-rest]\nPROGRAM = hold";
+    let mut server = TestServer::builder().config(stage).build()?;
+    server.configure("[stage-init-bounce]\nMAX_RUNTIME = 1m")?;
+    server.run(&["config", "check"])?;
+
+    server.configure("[stage-init-bounce]\nPROGRAM = hold")?;
+    assert!(server.run_failing(&["config", "check"])?.contains("implies list-bounce"));
+    server.configure("[stage-init]\nRETURN_STAGE = init-bounce")?;
+    server.run(&["config", "check"]).map(drop)
+}

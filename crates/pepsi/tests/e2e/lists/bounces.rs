@@ -9,7 +9,7 @@ use pepsi_pipeline::{DispatchOptions, Site};
 use pepsi_store::Store;
 use tokio::runtime::Runtime;
 
-use super::{LIST, members, set};
+use super::{LIST, REPORTING, members, set};
 use crate::gates::{Gated, text_of};
 use crate::support::*;
 
@@ -27,14 +27,7 @@ struct Club {
 
 impl Club {
     fn start(engine: Engine, threshold: &str) -> TestResult<Self> {
-        let config = "
-            [stage-out]
-            BOUNCE_STAGE = bounce
-            [stage-bounce]
-            PROGRAM = bounce
-            NEXT_STAGE = out
-        ";
-        let site = super::site(engine, config, &[BO, "cy@far.test"])?;
+        let site = super::site(engine, REPORTING, &[BO, "cy@far.test"])?;
         set(&site, "owners", "ann@example.org")?;
         set(&site, "bounce_threshold", threshold)?;
         Ok(Self { bounces: sender_of_copies(&site.server)?, site })

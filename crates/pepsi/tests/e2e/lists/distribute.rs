@@ -15,7 +15,7 @@ use crate::support::*;
 const BO: &str = "bo@far.test";
 const CY: &str = "cy@far.test";
 
-/// Posts need no approval here. Copies start at `init` again, and are signed and sealed.
+/// Copies start at `init` again, and are signed and sealed.
 const PIPELINE: &str = "
     [pepsi]
     PUBLIC_URL = https://mx.example.org
@@ -23,10 +23,7 @@ const PIPELINE: &str = "
     DEFER_RETRY = 1h
     [stage-init]
     PROGRAM = list
-    POLICY_STAGE = init-distribute
     NEXT_STAGE = sign
-    [stage-init-distribute]
-    PROGRAM = list-distribute
     [stage-sign]
     PROGRAM = dkim-sign
     DOMAINS = example.org earlier.test
@@ -62,6 +59,7 @@ impl Site {
         server.run(&["list", "create", LIST])?;
         server.run(&["list", "import", LIST, &server.path("members").to_string_lossy()])?;
         let site = Self { server, remote, _dns: dns };
+        site.set("posting", "open")?;
         settings.iter().try_for_each(|(name, value)| site.set(name, value))?;
         Ok(site)
     }
@@ -143,7 +141,7 @@ fn a_copy_is_the_lists_own_mail_and_extends_the_chain_that_the_post_came_with() 
 
     // A member forwards the copy to another list, which sends it back.
     let looped = site.post(mail.text().replace("<dev.example.org>", "<other.far.test>"))?;
-    assert!(site.trace(&looped)?.contains("dropped as a loop: its X-Loop field"));
+    assert!(site.trace(&looped)?.contains("its X-Loop field names dev@example.org"));
     assert_eq!(site.remote.messages().len(), 2);
     Ok(())
 }
@@ -173,13 +171,31 @@ fn from_is_rewritten_unless_dmarc_is_known_to_allow_the_copy() -> TestResult {
     Ok(())
 }
 
+#[test]
+fn an_aligned_signature_authenticates_the_author() -> TestResult {
+    let author = "ada@earlier.test";
+    let site = Site::start(Engine::Sqlite, &[BO], &[("require_authenticated_from", "yes")])?;
+    site.server.send(author, &[CY], post(author, "signed"))?;
+    let signed = site.remote.next_message()?.mail;
+    assert_eq!(tags(&signed, "DKIM-Signature", "d"), ["earlier.test"]);
+
+    let altered = site.post(signed.text().replace("On signed", "On forgery"))?;
+    assert!(site.trace(&altered)?.contains("refused: neither DKIM"));
+    site.post(&signed.bytes)?;
+    let copy = site.remote.next_message()?;
+    assert_eq!(copy.rcpt_to, [BO]);
+    // The list has changed nothing that the author's signature covers.
+    assert_eq!(Dkimpy::with_keys_of(&site.server)?.run("dkim", &copy.bytes)?, "pass pass");
+    Ok(())
+}
+
 on_both_engines!(a_kill_during_the_fan_out_misses_no_member);
 fn a_kill_during_the_fan_out_misses_no_member(engine: Engine) -> TestResult {
     let members = Vec::from_iter((0..450).map(|number| format!("m{number:04}@far.test")));
     let mut site = Site::start(engine, &Vec::from_iter(members.iter().map(String::as_str)), &[])?;
     site.set("footer", "Tschüß")?;
     // There are more steps than hops, and the one for m0250 fails until the address is mended.
-    site.server.configure("[pepsi-dispatch]\nMAX_HOPS = 6")?;
+    site.server.configure("[pepsi-dispatch]\nMAX_HOPS = 7")?;
     site.server.reload()?;
     let rename = |to: &str| {
         format!("UPDATE list_member SET address = '{to}' WHERE canonical = 'm0250@far.test'")
@@ -194,6 +210,12 @@ fn a_kill_during_the_fan_out_misses_no_member(engine: Engine) -> TestResult {
     site.server.run(&["queue", "retry", &halfway.id])?;
     site.server.kill_and_restart()?;
 
+    // One wait for all the copies would be a test of the machine's speed.
+    let milestones = || (0..members.len()).step_by(50);
+    for count in milestones() {
+        let signed = format!("SELECT 1 FROM workqueue WHERE stage = 'out' LIMIT 1 OFFSET {count}");
+        wait_until("more signed copies", || Ok(!site.server.sql(&signed)?.is_empty()))?;
+    }
     let queued = site.server.wait_for_queue(|rows| rows.iter().all(|row| row.stage == "out"))?;
     assert_eq!(queued.len(), members.len());
     assert_eq!(site.server.sql("SELECT COUNT(DISTINCT body_id) FROM body_chunk")?, ["1"]);
@@ -201,6 +223,7 @@ fn a_kill_during_the_fan_out_misses_no_member(engine: Engine) -> TestResult {
     site.server.send("ada@example.org", &[BO], "Subject: urgent\n\nHi.\n")?;
     site.server.wait_for_row(|row| row.rcpt_to == [BO] && row.status == "pending")?;
     site.remote.behave();
+    milestones().try_for_each(|count| site.remote.wait_for_messages(count).map(drop))?;
     site.server.wait_for_empty_queue()?;
     let arrived = site.remote.messages();
     let reached: HashSet<_> = arrived.iter().flat_map(|it| &it.rcpt_to).collect();

@@ -1,7 +1,7 @@
-//! A list from its creation to its last member's leaving, with nothing but `PROGRAM = list`.
+//! A list from its creation to its last member's leaving, with no stage of its own but `list`.
 
 use super::talk::{exchange, link, only, reply_address, write};
-use super::{LIST, members, set, site};
+use super::{LIST, REPORTING, members, set, site};
 use crate::support::{Delivery, Engine, TestResult, on_both_engines};
 
 on_both_engines!(a_list_lives_its_life);
@@ -14,7 +14,7 @@ fn recipients(mail: &[Delivery]) -> Vec<&str> {
 
 fn a_list_lives_its_life(engine: Engine) -> TestResult {
     let (ann, bo, owner) = ("ann@far.test", "bo@far.test", "owner@far.test");
-    let site = site(engine, "", &[])?;
+    let site = site(engine, REPORTING, &[])?;
     set(&site, "owners", owner)?;
     set(&site, "subject_prefix", "[dev]")?;
 
@@ -30,6 +30,18 @@ fn a_list_lives_its_life(engine: Engine) -> TestResult {
     let looped = || site.receive(bo, &[LIST], &copies[0].text());
     assert!(exchange(&site, looped)?.is_empty());
 
+    // Bo's server refuses a copy, and then the probe.
+    set(&site, "bounce_threshold", "1")?;
+    site.remote.on("RCPT TO:<bo@", "550 5.1.1 no such user");
+    assert_eq!(recipients(&write(&site, ann, LIST, "Subject: Lost\n\n")?), [ann, owner]);
+    assert!(site.server.run(&["trace", bo])?.contains("the probe has failed"));
+    assert_eq!(members(&site)?, ["ann@far.test each", "bo@far.test bouncing"]);
+    site.remote.behave();
+    assert_eq!(recipients(&write(&site, ann, LIST, "Subject: Unsent\n\n")?), [ann]);
+    let question = only(write(&site, bo, "dev-request@example.org", "Subject: resume\n\n")?);
+    write(&site, bo, &reply_address(&question), "\n")?;
+    assert_eq!(recipients(&write(&site, bo, LIST, "Subject: Back\n\n")?), [ann, bo]);
+
     exchange(&site, || site.fetch(&format!("POST {}", link(&welcome)?), "delivery=paused"))?;
     let notice = only(write(&site, "cy@forged.test", LIST, "Subject: A question\n\nSecond")?);
     let copy = only(write(&site, owner, &reply_address(&notice), "\napprove")?);
@@ -37,7 +49,7 @@ fn a_list_lives_its_life(engine: Engine) -> TestResult {
 
     let field = copy.header("List-Unsubscribe").unwrap();
     let path = field.split(['<', '>']).find_map(|url| Some(&url[url.find("/list/")?..])).unwrap();
-    let form = copy.header("List-Unsubscribe-Post").unwrap_or("List-Unsubscribe=One-Click".into());
+    let form = copy.header("List-Unsubscribe-Post").unwrap();
     only(exchange(&site, || site.fetch(&format!("POST {path}"), &form))?);
     assert_eq!(members(&site)?, ["bo@far.test paused"]);
 

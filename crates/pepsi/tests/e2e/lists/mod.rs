@@ -7,6 +7,7 @@ mod commands;
 mod distribute;
 mod life;
 mod manage;
+mod neighbours;
 mod pages;
 mod policy;
 mod talk;
@@ -15,6 +16,15 @@ use crate::gates::Gated;
 use crate::support::{Engine, TestResult};
 
 pub const LIST: &str = "dev@example.org";
+
+/// Has the site report on mail that it cannot deliver.
+const REPORTING: &str = "
+    [stage-out]
+    BOUNCE_STAGE = bounce
+    [stage-bounce]
+    PROGRAM = bounce
+    NEXT_STAGE = out
+";
 
 /// A site with the list [`LIST`], whose stage is `init`. `config` is laid over its configuration.
 pub fn site(engine: Engine, config: &str, members: &[&str]) -> TestResult<Gated> {

@@ -49,8 +49,14 @@ fn each_kind_of_list_has_its_rules() -> TestResult {
     judged("ann@far.test", "List-Id: Dev <dev.example.org>\n", "there is a loop")?;
     judged("ann@far.test", "Auto-Submitted: auto-replied\n", "not a post: its Auto-Submitted")?;
     judged("", "", "not a post: the sender is null")?;
-    judged("ann@far.test", "From: bo@far.test\n", "exactly one address in From")?;
+    judged("ann@far.test", " , bo@far.test\n", "exactly one address in From")?;
     judged("bo@far.test", "", "for a moderator: its author is not a member")?;
+    let generated = "Auto-Submitted: auto-generated\nPrecedence: bulk\n";
+    judged("ann@far.test", generated, "not a post")?;
+    set(&site, "allow_generated", "yes")?;
+    judged("ann@far.test", generated, "accepted")?;
+    judged("ann@far.test", "Auto-Submitted: auto-replied\n", "not a post")?;
+    judged("ann@far.test", "Precedence: auto_reply\n", "not a post")?;
     set(&site, "non_members", "reject")?;
     judged("bo@far.test", "", "refused: its author is not a member")?;
     judged("bo@forged.test", "", "not told: neither SPF nor DKIM vouches")?;
@@ -72,7 +78,7 @@ fn each_kind_of_list_has_its_rules() -> TestResult {
     set(&site, "max_size", "100")?;
     judged("bo@proven.test", "", "the list takes at most 100")?;
 
-    assert_eq!(site.inbox("posts").messages()?.len(), 5);
+    assert_eq!(site.inbox("posts").messages()?.len(), 6);
     assert!(site.remote.messages().iter().all(|mail| mail.rcpt_to != ["bo@forged.test"]));
     Ok(())
 }

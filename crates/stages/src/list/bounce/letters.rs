@@ -55,8 +55,7 @@ pub fn unrecognised(list: &List, member: &Member, message: &Message, body: &[u8]
     let [from, subject] = ["From", "Subject"].map(|name| field(name).unwrap_or_default());
     let said = readable_text(&message.header, body).ok().filter(|_| !message.is_decrypted());
     let said = format!("From: {from}\nSubject: {subject}\n\n{}", said.unwrap_or_default());
-    let lines = said[..said.floor_char_boundary(MAX_QUOTED_BYTES)].lines();
-    let quoted = String::from_iter(lines.flat_map(|line| ["> ", line, "\n"]));
+    let quoted = Notice::quote(&said[..said.floor_char_boundary(MAX_QUOTED_BYTES)]);
     let text = format!(
         "This came back from the mail that {} sent to {}.\n\
          It was not recognised as a bounce, and does not count against them.\n\n{quoted}",

@@ -143,8 +143,7 @@ impl Case<'_> {
         if member.delivery != Delivery::Bouncing {
             return Ok(self.record(Outcome::finish(), "no reminder, as they are back".into()));
         }
-        let token = self.stage.tokens.sign(store, Purpose::Member, &member.id).await?;
-        let page = site.public_url.as_ref().map(|url| format!("{url}/list/member/{token}"));
+        let page = self.stage.tokens.link(store, site, Purpose::Member, &member.id).await?;
         let reminder = letters::reminder(list, member, standing, page);
         let outcome = self.await_reminder(standing.changed_at);
         let outcome = self.send(outcome, reminder.to(member.address.clone(), site, now));

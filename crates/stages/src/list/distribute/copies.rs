@@ -71,9 +71,10 @@ impl Copier {
         let envelope = Envelope { sender: Some(sender), recipients, ret, envid: None };
 
         let mut header = message.header.clone();
-        if let Some(url) = &context.site.public_url {
-            let token = self.tokens.sign(store, Purpose::Member, &member.id).await?;
-            fields::add_one_click(&mut header, list, &format!("{url}/list/member/{token}"));
+        if let Some(page) =
+            self.tokens.link(store, context.site, Purpose::Member, &member.id).await?
+        {
+            fields::add_one_click(&mut header, list, &page);
         }
 
         let mark = ListCopy { list: list.address.clone(), arrival: None };

@@ -29,19 +29,6 @@ const REMOVED: &[&str] = &[
     "X-PMRQC",
 ];
 
-/// The field that shows that `list` has sent this message before. `X-BeenThere` is Mailman's.
-pub fn shows_loop<'a>(header: &'a Header, list: &List) -> Option<&'a str> {
-    let id = format!("<{}>", list.id());
-    let names_list = |field: &Field<'_>| {
-        if field.is("X-Loop") || field.is("X-BeenThere") {
-            field.addresses().iter().any(|it| it.canonical() == list.address.canonical())
-        } else {
-            field.is("List-Id") && field.text().to_lowercase().contains(&id)
-        }
-    };
-    header.fields().find(names_list).map(|field| field.name())
-}
-
 /// A post's header as the list sends it on. It ends with an empty line, even if the post had none.
 pub fn for_members(posted: &Header, list: &List, context: &Context<'_>) -> Header {
     let is_removed = |field: &Field<'_>| {

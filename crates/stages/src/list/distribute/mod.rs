@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use pepsi_config::{Invalid, StageName, options};
-use pepsi_features::list::{self, Delivery, List, Tokens};
+use pepsi_features::list::{self, Delivery, List, Tokens, sender};
 use pepsi_mail::state::{Arrival, Bounce, BounceKind, Cursor, Distribution, ListCopy, key};
 use pepsi_mail::{Header, Notify, Status, mime};
 use pepsi_net::auth::Lookups;
@@ -124,9 +124,9 @@ impl ListDistribute {
         list: &List,
         context: &Context<'_>,
     ) -> Result<Outcome, Defer> {
-        if let Some(field) = fields::shows_loop(&message.header, list) {
-            let reason = format!("dropped as a loop: its {field} field names {}", list.address);
-            return Ok(Outcome::finish().note(reason));
+        // `list-policy` stops both of these, but a pipeline can leave that stage out.
+        if let Some(sign) = list.sign_of_loop(&message.header) {
+            return Ok(sender::discard(sign, message));
         }
         if message.is_decrypted() && !context.released {
             return Ok(Next::hold(DECRYPTED).into());
@@ -223,15 +223,11 @@ async fn archive(message: &Message, list: &List, context: &Context<'_>) -> Resul
 }
 
 fn without_list(step: Option<Distribution>, message: &Message) -> Outcome {
-    const REASON: &str = "the mailing list has been deleted";
     let mut writes = pepsi_store::Transaction::default();
     match step {
-        None => {
-            let bounce = Bounce::permanent(Status::NO_SUCH_MAILBOX, REASON);
-            return Outcome::bounce(&message.envelope, &bounce);
-        }
+        None => return sender::list_is_gone(message),
         Some(Distribution::Collected { post }) => writes.release_kept(post),
         Some(_) => {}
     }
-    Outcome::finish().write(writes).note(REASON)
+    Outcome::finish().write(writes).note("the mailing list has been deleted")
 }

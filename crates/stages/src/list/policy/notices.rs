@@ -7,7 +7,7 @@ use pepsi_features::list::{Notice, Purpose, Role};
 use pepsi_mail::compose::{encode_text, is_line_data, unique_token};
 use pepsi_mail::mime::readable_text;
 use pepsi_mail::state::key;
-use pepsi_pipeline::{Defer, Message, compute};
+use pepsi_pipeline::{Context, Defer, Message, compute};
 
 use super::Run;
 
@@ -20,7 +20,7 @@ impl Run<'_> {
         let (list, owner) = (&self.list.address, self.list.address_for(Role::Owner));
         let explanation = match explanation {
             "" => String::new(),
-            words => format!("The moderator wrote:\n\n{}\n", quote(words)),
+            words => format!("The moderator wrote:\n\n{}\n", Notice::quote(words)),
         };
         let text = format!(
             "Your message was not posted to {list}:\n{reason}.\n\n\
@@ -54,7 +54,7 @@ impl Run<'_> {
             Some(_) => "The post is attached.".into(),
             None => {
                 let text = compute(move || readable_text(&header, &body).unwrap_or_default()).await;
-                let start = quote(&String::from_iter(text.chars().take(EXCERPT_CHARS)));
+                let start = Notice::quote(&String::from_iter(text.chars().take(EXCERPT_CHARS)));
                 format!(
                     "The post, of {} bytes, is not attached. It starts:\n\n{start}",
                     message.size()
@@ -79,10 +79,9 @@ impl Run<'_> {
 
     async fn instructions(&self, post: &HeldPost) -> Result<String, Defer> {
         let HeldPost { list, author, subject, reason, .. } = post;
-        let token = self.stage.tokens.sign(self.context.store, Purpose::Moderate, &post.id).await?;
-        let url = self.context.site.public_url.as_ref();
-        let page =
-            url.map(|url| format!("Or decide on this page:\n\n{url}/list/moderate/{token}\n\n"));
+        let Context { store, site, .. } = *self.context;
+        let link = self.stage.tokens.link(store, site, Purpose::Moderate, &post.id).await?;
+        let page = link.map(|link| format!("Or decide on this page:\n\n{link}\n\n"));
         Ok(format!(
             "A post to {list} waits for a moderator:\n{reason}.\n\n\
              Author:  {author}\nSubject: {subject}\n\n\
@@ -95,10 +94,6 @@ impl Run<'_> {
             post.due_at.strftime(TIME),
         ))
     }
-}
-
-fn quote(text: &str) -> String {
-    text.lines().flat_map(|line| ["> ", line, "\n"]).collect()
 }
 
 /// Makes `mail` its `text`, and then the message `post`.

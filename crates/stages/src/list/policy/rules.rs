@@ -16,17 +16,24 @@ pub enum Ruling {
 
 /// Why `message` must neither be posted nor answered, whoever sent it.
 pub fn why_no_post(list: &List, message: &Message) -> Option<String> {
-    let own_id = format!("<{}>", list.id());
-    let lists = Vec::from_iter(message.header.all("List-Id").map(|it| it.text().to_lowercase()));
-    // Another list, of which this one is a member, marks all that people write as bulk.
-    let counts = |field: &&str| *field != "Precedence" || lists.is_empty();
-    let declined = match &message.envelope.sender {
+    let Message { envelope, header, .. } = message;
+    if let Some(sign) = list.sign_of_loop(header) {
+        return Some(sign);
+    }
+    let is_allowed = |field: &str, kinds: &[&str]| {
+        list.settings.allow_generated
+            && auto_reply::keywords(header, field).all(|kind| kinds.contains(&kind.as_str()))
+    };
+    let counts = |field: &&str| match *field {
+        // Another list, of which this one is a member, marks all that people write as bulk.
+        "Precedence" => header.first("List-Id").is_none() && !is_allowed(field, &["bulk", "list"]),
+        "Auto-Submitted" => !is_allowed(field, &["auto-generated"]),
+        _ => true,
+    };
+    let declined = match &envelope.sender {
         None => Declined::NullSender,
         Some(sender) if sender.user() == "mailer-daemon" => Declined::Daemon,
-        _ if lists.iter().any(|id| id.contains(&own_id)) => {
-            return Some("it has been through this list before, so there is a loop".into());
-        }
-        _ => Declined::Automatic(auto_reply::automatic_marks(&message.header).find(counts)?),
+        _ => Declined::Automatic(auto_reply::automatic_marks(header).find(counts)?),
     };
     Some(declined.to_string())
 }
