@@ -20,7 +20,7 @@ fn a_wish_counts_once_it_is_confirmed(engine: Engine) -> TestResult {
     assert!(write(&site, BO, &confirming, "Auto-Submitted: auto-replied\n\nAway")?.is_empty());
     assert!(members(&site)?.is_empty());
     let welcome = only(write(&site, BO, &confirming, "\n")?);
-    assert_eq!(welcome.header("Subject").unwrap(), "Welcome to dev");
+    assert_eq!(welcome.headers("Subject"), ["Welcome to dev"]);
     assert_eq!(members(&site)?, ["bo@far.test each"]);
     assert!(text_of(&only(write(&site, BO, &confirming, "\n")?))?.contains("confirmed before"));
 
@@ -41,7 +41,7 @@ fn a_wish_counts_once_it_is_confirmed(engine: Engine) -> TestResult {
     assert!(text_of(&only(write(&site, BO, &reply_address(&stale), "\n")?))?.contains("expired"));
     let question = only(write(&site, BO, UNSUBSCRIBE, "\n")?);
     let goodbye = only(write(&site, BO, &reply_address(&question), "\n")?);
-    assert_eq!(goodbye.header("Subject").unwrap(), "You have left dev");
+    assert_eq!(goodbye.headers("Subject"), ["You have left dev"]);
     assert!(members(&site)?.is_empty());
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! A list from its creation to its last member's leaving, with no stage of its own but `list`.
 
+use anyhow::Context;
+
 use super::talk::{exchange, link, only, reply_address, write};
 use super::{LIST, REPORTING, members, set, site};
 use crate::support::{Delivery, Engine, TestResult, on_both_engines};
@@ -26,7 +28,7 @@ fn a_list_lives_its_life(engine: Engine) -> TestResult {
 
     let copies = write(&site, ann, LIST, "Subject: Hello\n\nFirst")?;
     assert_eq!(recipients(&copies), [ann, bo]);
-    assert_eq!(copies[0].header("Subject").unwrap(), "[dev] Hello");
+    assert_eq!(copies[0].headers("Subject"), ["[dev] Hello"]);
     let looped = || site.receive(bo, &[LIST], &copies[0].text());
     assert!(exchange(&site, looped)?.is_empty());
 
@@ -47,9 +49,12 @@ fn a_list_lives_its_life(engine: Engine) -> TestResult {
     let copy = only(write(&site, owner, &reply_address(&notice), "\napprove")?);
     assert_eq!(copy.rcpt_to, [ann]);
 
-    let field = copy.header("List-Unsubscribe").unwrap();
-    let path = field.split(['<', '>']).find_map(|url| Some(&url[url.find("/list/")?..])).unwrap();
-    let form = copy.header("List-Unsubscribe-Post").unwrap();
+    let field = copy.header("List-Unsubscribe").context("no such field")?;
+    let path = field
+        .split(['<', '>'])
+        .find_map(|url| Some(&url[url.find("/list/")?..]))
+        .context("no link")?;
+    let form = copy.header("List-Unsubscribe-Post").context("no such field")?;
     only(exchange(&site, || site.fetch(&format!("POST {path}"), &form))?);
     assert_eq!(members(&site)?, ["bo@far.test paused"]);
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
+
 use super::talk::{exchange, only, reply_address, write};
 use super::{LIST, set, site};
 use crate::gates::{Gated, text_of};
@@ -87,9 +89,9 @@ fn the_first_human_decision_wins(engine: Engine) -> TestResult {
     let site = club(engine, "")?;
     let (id, notice) = hold(&site, "bo@far.test", "Subject: approve\n\nGrüße")?;
     assert_eq!((&*notice.mail_from, &notice.rcpt_to), ("", &vec![MODERATOR.to_owned()]));
-    let parsed = mail_parser::MessageParser::new().parse(&notice.bytes).unwrap();
-    let attached = parsed.attachment(0).and_then(|part| part.message()).unwrap();
-    assert_eq!(attached.body_text(0).unwrap().trim(), "Grüße");
+    let parsed = mail_parser::MessageParser::new().parse(&notice.bytes).context("no message")?;
+    let attached = parsed.attachment(0).and_then(|part| part.message()).context("no attachment")?;
+    assert_eq!(attached.body_text(0).context("no text")?.trim(), "Grüße");
     let answer = |rest: &str| write(&site, MODERATOR, &reply_address(&notice), rest);
 
     assert!(answer("Auto-Submitted: auto-replied\n\napprove")?.is_empty());
@@ -104,7 +106,7 @@ fn the_first_human_decision_wins(engine: Engine) -> TestResult {
 
     let (_, notice) = hold(&site, "bo@far.test", "Subject: Second try\n\nHello")?;
     write(&site, MODERATOR, &reply_address(&notice).to_uppercase(), "\nApprove.")?;
-    assert_eq!(site.inbox("posts").wait_for_message()?.header("Subject").unwrap(), "Second try");
+    assert_eq!(site.inbox("posts").wait_for_message()?.headers("Subject"), ["Second try"]);
     Ok(())
 }
 
