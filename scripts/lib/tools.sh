@@ -25,6 +25,7 @@ debian_packages=(
     pebble # a certificate authority that speaks ACME
     postfix
     postgresql
+    prometheus # promtool
     python3-authres
     python3-dkim
     python3-nacl

@@ -105,10 +105,16 @@ pub async fn open_pipeline(path: &Path) -> Result<(Pipeline, Store)> {
 
 /// The database alone, so that the queue can be seen while a stage's section is faulty.
 pub async fn open_store(path: &Path) -> Result<Store> {
-    let file = ConfigFile::read(path)?;
-    let site: Site = file.section(Site::SECTION).read()?;
+    let (site, settings) = store_settings(&ConfigFile::read(path)?)?;
     privileges::drop_all(&site)?;
-    Ok(Store::open(site.store_settings(&DispatchOptions::from_file(&file)?)).await?)
+    Ok(Store::open(settings).await?)
+}
+
+/// Where the database is, from the two sections that say so.
+pub fn store_settings(file: &ConfigFile) -> Result<(Site, pepsi_store::Settings), Problems> {
+    let site: Site = file.section(Site::SECTION).read()?;
+    let settings = site.store_settings(&DispatchOptions::from_file(file)?);
+    Ok((site, settings))
 }
 
 /// The same for a command that only reads, and so makes neither `DATA_DIR` nor a database.

@@ -6,6 +6,7 @@ mod invocation;
 mod logging;
 mod output;
 mod privileges;
+mod progress;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

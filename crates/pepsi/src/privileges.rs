@@ -5,6 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::{Gid, Uid, setegid, seteuid};
 use pepsi_config::ConfigFile;
 use pepsi_pipeline::Site;
 use pepsi_privilege::{Account, Policy, is_root};
@@ -45,6 +46,23 @@ pub fn drop_all(site: &Site) -> Result<()> {
 /// The same without seeing to `DATA_DIR`.
 pub fn become_user(site: &Site) -> Result<()> {
     Ok(site.user.as_ref().filter(|_| is_root()).map_or(Ok(()), Account::assume)?)
+}
+
+/// For a command that needs root again: acts as `USER` until the result is dropped.
+pub fn act_as_user(site: &Site) -> Result<Option<ActingAsUser>> {
+    let Some(user) = user_to_become(site)? else { return Ok(None) };
+    let acting = ActingAsUser(Gid::effective());
+    setegid(user.gid.into()).and_then(|()| seteuid(user.uid.into()))?;
+    Ok(Some(acting))
+}
+
+pub struct ActingAsUser(Gid);
+
+impl Drop for ActingAsUser {
+    fn drop(&mut self) {
+        // Without root, the next step that needs it fails and says so.
+        let _ = seteuid(Uid::from_raw(0)).and_then(|()| setegid(self.0));
+    }
 }
 
 /// Tells the postmaster where the rights that the server started with are too many or too few.

@@ -38,6 +38,8 @@ pub struct ConfiguredStage {
     pub section: Section,
     /// The stages that it sends mail to, each with the option that says so.
     pub edges: Vec<StageReference>,
+    /// How long its runs have taken, since the last reload.
+    pub runs: pepsi_store::Histogram,
     pub(crate) exits: Exits,
     pub(crate) max_runtime: Duration,
     pub(crate) code: Box<dyn AnyStage>,
@@ -239,6 +241,7 @@ fn read_stage(
             program: Program { acts_outside: code.acts_outside(), ..program },
             section: section.clone(),
             edges: vertex.edges.clone(),
+            runs: Default::default(),
             exits,
             max_runtime: common.max_runtime,
             code,

@@ -89,6 +89,11 @@ impl Intake {
         self.pipeline.current()
     }
 
+    /// Whether this process has a dispatcher whose lease has run out.
+    pub fn lacks_lease(&self) -> bool {
+        self.runner.as_ref().is_some_and(|runner| runner.lacks_lease())
+    }
+
     /// Commits a message. After an error it may still have been queued, so the sender must be told
     /// to try again.
     pub async fn accept(&self, arrival: Arrival) -> Result<Accepted> {

@@ -37,5 +37,5 @@ pub use pepsi_store::history::{Event, Kind};
 pub use pepsi_store::{Body, Message};
 pub use public_url::PublicUrl;
 pub use rehearsal::{Hop, Rehearsal};
-pub use site::{DispatchOptions, Site};
+pub use site::{DispatchOptions, LogFormat, LogLevel, Site};
 pub use stage::{CUSTOM_PROGRAM, Context, Defer, NextStage, Program, Setup, Stage};

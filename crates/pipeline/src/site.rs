@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pepsi_config::{ConfigFile, Invalid, Problems, Size, StageName, options};
+use pepsi_config::{ConfigFile, Invalid, Problems, Size, StageName, choice, options};
 use pepsi_mail::{Address, Domain};
 use pepsi_privilege::Account;
 use pepsi_store::{Clock, DatabaseUrl};
@@ -43,9 +43,21 @@ options! {
         pub user_settings: Vec<String> = "vacation.*",
         /// How many automatic replies, of all kinds together, one address is sent in an hour.
         pub auto_reply_limit: NonZeroUsize = "20",
+        /// How the log is written: as text, or as a JSON object on each line.
+        pub log_format: LogFormat = "text",
+        /// The least that is worth a line in the log.
+        pub log_level: LogLevel = "info",
         /// For tests: a file that holds a number of seconds to add to the time of day.
         clock_file: Option<PathBuf>,
     }
+}
+
+choice! {
+    pub enum LogFormat { Text = "text", Json = "json" }
+}
+
+choice! {
+    pub enum LogLevel { Error = "error", Warn = "warn", Info = "info", Debug = "debug" }
 }
 
 options! {

@@ -6,6 +6,7 @@ pub mod console;
 pub mod digest;
 pub mod ingress;
 pub mod keydisc;
+pub mod monitoring;
 pub mod mta_sts;
 pub mod reports;
 pub mod sampler;

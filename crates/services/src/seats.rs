@@ -51,6 +51,10 @@ impl Seats {
         Ok(Seat { seats: self.clone(), client })
     }
 
+    pub fn taken(&self) -> usize {
+        self.lock().total
+    }
+
     fn lock(&self) -> MutexGuard<'_, Taken> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -4,11 +4,12 @@
 //! member of a batch is at fault, the batch is rolled back and its members are tried singly.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
 
 use crate::engine::Engine;
-use crate::{Error, Record, Result, Statement, Store, Traffic};
+use crate::{Error, Meters, Record, Result, Statement, Store, Traffic};
 
 const QUEUE_LENGTH: usize = 4096;
 /// A batch ends once it has this many transactions or bytes, so that none holds the writer long.
@@ -47,6 +48,11 @@ impl Transaction {
             statement.bulk = None;
         }
         self
+    }
+
+    /// Whether its history tells of a delivery.
+    pub fn delivers(&self) -> bool {
+        self.traffic.delivered > 0
     }
 
     pub fn statements(&self) -> &[Statement] {
@@ -104,10 +110,10 @@ struct Job {
 }
 
 impl Committer {
-    pub fn start(engine: Arc<Engine>) -> Result<Self> {
+    pub fn start(engine: Arc<Engine>, meters: Arc<Meters>) -> Result<Self> {
         let (sender, jobs) = mpsc::channel(QUEUE_LENGTH);
         let blocks = matches!(*engine, Engine::Sqlite(_));
-        let work = commit_batches(engine, jobs);
+        let work = commit_batches(engine, jobs, meters);
         if blocks {
             let runtime = tokio::runtime::Handle::current();
             let thread = std::thread::Builder::new().name("sqlite-writer".into());
@@ -120,7 +126,7 @@ impl Committer {
     }
 }
 
-async fn commit_batches(engine: Arc<Engine>, mut jobs: mpsc::Receiver<Job>) {
+async fn commit_batches(engine: Arc<Engine>, mut jobs: mpsc::Receiver<Job>, meters: Arc<Meters>) {
     while let Some(first) = jobs.recv().await {
         let mut bytes = first.transaction.weight();
         let mut batch = vec![first];
@@ -131,7 +137,9 @@ async fn commit_batches(engine: Arc<Engine>, mut jobs: mpsc::Receiver<Job>) {
             bytes += job.transaction.weight();
             batch.push(job);
         }
+        let start = Instant::now();
         commit_batch(&engine, batch).await;
+        meters.commits.observe(start.elapsed());
     }
 }
 

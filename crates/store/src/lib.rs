@@ -8,10 +8,12 @@ mod body;
 mod clock;
 mod commit;
 mod copy;
+pub mod dump;
 mod engine;
 mod error;
 pub mod history;
 mod ids;
+mod meters;
 mod migrations;
 mod node;
 mod once;
@@ -35,6 +37,7 @@ use engine::Engine;
 pub use error::{Error, Result};
 pub use ids::QueueId;
 use jiff::Timestamp;
+pub use meters::{Histogram, Meters};
 pub use node::{Node, NodeId};
 pub use queue::{Census, Filter, Found, Hold, ISOLATED_LANE, Message, Row, Status, Tally};
 pub use sql::{Column, Record, Statement, Value};
@@ -65,9 +68,11 @@ struct Shared {
     queue_ids: ids::Counter,
     body_ids: ids::Counter,
     budgets: body::Budgets,
+    meters: Arc<Meters>,
     is_copy: bool,
     counting: queue::Counting,
     traffic: std::sync::Mutex<Traffic>,
+    taken_traffic: std::sync::Mutex<Traffic>,
 }
 
 impl Store {
@@ -89,8 +94,10 @@ impl Store {
     }
 
     fn with(engine: Arc<Engine>, settings: Settings) -> Result<Self> {
+        let meters = Arc::<Meters>::default();
         Ok(Self(Arc::new(Shared {
-            committer: commit::Committer::start(engine.clone())?,
+            committer: commit::Committer::start(engine.clone(), meters.clone())?,
+            meters,
             engine,
             queue_ids: ids::Counter::new("queue"),
             body_ids: ids::Counter::new("body"),
@@ -98,6 +105,7 @@ impl Store {
             is_copy: false,
             counting: Default::default(),
             traffic: Default::default(),
+            taken_traffic: Default::default(),
             settings,
         })))
     }

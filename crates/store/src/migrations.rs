@@ -114,18 +114,32 @@ pub(crate) async fn check(engine: &Engine) -> Result<()> {
     }
 }
 
+pub(crate) type Dialect = fn(&Migration) -> &'static str;
+
 /// The SQL that brings a schema of `version` up to date.
-pub(crate) fn script(version: i64, dialect: fn(&Migration) -> &'static str) -> Result<String> {
+pub(crate) fn script(version: i64, dialect: Dialect) -> Result<String> {
+    Ok(join(known(version)?..MIGRATIONS.len(), dialect))
+}
+
+/// The SQL that makes the schema of `version` from nothing.
+pub(crate) fn script_up_to(version: i64, dialect: Dialect) -> Result<String> {
+    Ok(join(0..known(version)?, dialect))
+}
+
+fn known(version: i64) -> Result<usize> {
     let newest = MIGRATIONS.len();
-    let Some(version) = usize::try_from(version).ok().filter(|&version| version <= newest) else {
-        return Err(Error::Data(format!(
+    usize::try_from(version).ok().filter(|&version| version <= newest).ok_or_else(|| {
+        Error::Data(format!(
             "the database has schema version {version}, but this Pepsi knows only versions up to \
              {newest}; run a newer Pepsi"
-        )));
+        ))
+    })
+}
+
+fn join(steps: std::ops::Range<usize>, dialect: Dialect) -> String {
+    let recorded = |index: usize| {
+        let (step, version) = (dialect(&MIGRATIONS[index]), index + 1);
+        format!("{step}\nINSERT INTO schema_version VALUES ({version});\n")
     };
-    let steps = MIGRATIONS.iter().zip(1..).skip(version);
-    let recorded = |(step, number): (&Migration, u32)| {
-        format!("{}\nINSERT INTO schema_version VALUES ({number});\n", dialect(step))
-    };
-    Ok(steps.map(recorded).collect())
+    steps.map(recorded).collect()
 }

@@ -51,12 +51,7 @@ impl Statement {
 
     /// Roughly how many bytes it writes.
     pub(crate) fn weight(&self) -> usize {
-        let weight = |value: &Value| match value {
-            Value::Text(text) => text.len(),
-            Value::Bytes(bytes) => bytes.len(),
-            Value::Null | Value::Int(_) => 8,
-        };
-        self.params.iter().map(weight).sum()
+        self.params.iter().map(Value::weight).sum()
     }
 
     pub fn text(&self) -> &str {
@@ -74,6 +69,15 @@ pub enum Value {
 }
 
 impl Value {
+    /// Roughly how many bytes it takes.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Null | Self::Int(_) => 8,
+        }
+    }
+
     pub fn json(value: &impl Serialize) -> Self {
         serde_json::to_string(value).map_or(Self::Null, Self::Text)
     }

@@ -49,7 +49,22 @@ impl AddAssign for Traffic {
 impl Store {
     /// What was committed since the last call.
     pub fn take_traffic(&self) -> Traffic {
-        std::mem::take(&mut self.traffic())
+        let mut recent = self.traffic();
+        *self.taken_traffic() += *recent;
+        std::mem::take(&mut recent)
+    }
+
+    /// What was committed since the start.
+    pub fn total_traffic(&self) -> Traffic {
+        let recent = self.traffic();
+        let mut total = *self.taken_traffic();
+        total += *recent;
+        total
+    }
+
+    /// Locked only under the lock of [`Store::traffic`], so that the total never falls.
+    fn taken_traffic(&self) -> MutexGuard<'_, Traffic> {
+        self.0.taken_traffic.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn traffic(&self) -> MutexGuard<'_, Traffic> {

@@ -1,5 +1,6 @@
 //! The subcommands, one module each.
 
+mod backup;
 mod certificates;
 mod config;
 mod dkim;
@@ -67,6 +68,22 @@ pub enum Command {
     Tlsrpt {
         #[command(subcommand)]
         command: Option<tlsrpt::Command>,
+    },
+    /// Save the database, the secrets, the configuration and its files, while the server runs
+    Backup {
+        /// A tar file that does not exist yet, or - for standard output
+        file: PathBuf,
+    },
+    /// Put a backup into an empty database, and its files in their places
+    Restore {
+        /// The backup, or - for standard input
+        file: PathBuf,
+    },
+    /// Move the database from SQLite to PostgreSQL, while the server is stopped
+    Migrate {
+        /// An empty database, as in DATABASE
+        #[arg(long, value_name = "URL", env = "PEPSI_MIGRATE_TO", hide_env_values = true)]
+        to: String,
     },
     /// Show the listeners' certificates, or renew one now
     Certificates(certificates::Arguments),
@@ -145,6 +162,9 @@ impl Command {
             Self::Web => serve::run(path, &[Service::Web]).await,
             Self::Tlsrpt { command: None } => serve::run(path, &[Service::Reports]).await,
             Self::Tlsrpt { command: Some(command) } => command.run(path).await,
+            Self::Backup { file } => backup::run(path, &file).await,
+            Self::Restore { file } => backup::restore::run(path, &file).await,
+            Self::Migrate { to } => backup::migrate::run(path, &to).await,
             Self::Certificates(arguments) => arguments.run(path).await,
             Self::Config(command) => command.run(path),
             Self::Dkim(command) => command.run(path),

@@ -11,7 +11,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::services::{Common, Running, Service};
 use crate::configuration::{self, Configuration};
-use crate::{logging, privileges};
+use crate::logging::Log;
+use crate::privileges;
 
 pub async fn run(path: &Path, services: &[Service]) -> Result<()> {
     Server::start(path, services).await?.run().await;
@@ -20,6 +21,7 @@ pub async fn run(path: &Path, services: &[Service]) -> Result<()> {
 
 pub struct Server {
     path: PathBuf,
+    log: Log,
     store: Store,
     pipeline: SharedPipeline,
     services: Running,
@@ -34,14 +36,14 @@ struct Signals {
 
 impl Server {
     pub async fn start(path: &Path, wanted: &[Service]) -> Result<Self> {
-        logging::start();
         let signals = Signals {
             hang_up: signal(SignalKind::hangup())?,
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
         };
-        raise_file_limit();
         let Configuration { pipeline, policy, services: mut configs } = Configuration::read(path)?;
+        let log = Log::start(&pipeline.site);
+        raise_file_limit();
         log_warnings(&pipeline);
         privileges::check(&pipeline.site, &policy)?;
         configs.bind_ports(wanted)?;
@@ -58,7 +60,7 @@ impl Server {
             return Err(error);
         }
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "pepsi is ready");
-        Ok(Self { path, store, pipeline, services, signals })
+        Ok(Self { path, log, store, pipeline, services, signals })
     }
 
     pub async fn run(mut self) {
@@ -86,6 +88,9 @@ impl Server {
         if pipeline.site.store_settings(&pipeline.options) != *self.store.settings() {
             bail!("DATA_DIR, DATABASE, CLOCK_FILE, LEASE and BODY_MEMORY change only at a restart");
         }
+        if pipeline.site.log_format != self.pipeline.current().site.log_format {
+            bail!("LOG_FORMAT changes only at a restart");
+        }
         let uid = |pipeline: &Pipeline| pipeline.site.user.as_ref().map(|user| user.uid);
         if uid(&pipeline) != uid(&self.pipeline.current()) || !pepsi_privilege::configure(&policy) {
             bail!("USER, MIN_UID and the users that stages act as change only at a restart");
@@ -93,6 +98,7 @@ impl Server {
         pipeline.prepare(&self.store).await?;
         self.services.reload(configs).await?;
         log_warnings(&pipeline);
+        self.log.set_level(pipeline.site.log_level);
         self.pipeline.replace(pipeline);
         Ok(())
     }
@@ -105,12 +111,12 @@ fn isolation(path: &Path) -> Result<Isolation> {
 
 /// The child's side of [`Isolation`].
 pub async fn run_isolated(path: &Path, id: QueueId) -> Result<()> {
-    logging::start();
     // A reload that is sent to every `pepsi` process must not look like a crash.
     let _ignored = signal(SignalKind::hangup())?;
     pepsi_privilege::adopt_helper()?;
     let run = async {
         let (pipeline, store) = configuration::open_pipeline(path).await?;
+        Log::start(&pipeline.site);
         Ok(pepsi_pipeline::run_isolated(store, pipeline, id).await?)
     };
     let mut lifeline = tokio::io::stdin();

@@ -8,6 +8,7 @@ use pepsi_services::certificates::{self, Certificates, Prepared};
 use pepsi_services::digest::Digests;
 use pepsi_services::ingress::Ingress;
 use pepsi_services::keydisc::KeyDiscovery;
+use pepsi_services::monitoring::Monitor;
 use pepsi_services::reports::Reporter;
 use pepsi_services::sampler::Sampler;
 use pepsi_services::web::Web;
@@ -61,6 +62,7 @@ pub struct Running {
     digests: Option<Digests>,
     ingress: Option<Ingress>,
     keydisc: Option<KeyDiscovery>,
+    monitor: Monitor,
     reporter: Option<Reporter>,
     sampler: Option<Sampler>,
     web: Option<Web>,
@@ -82,16 +84,18 @@ impl Running {
         }
         let runs_web = wanted.contains(&Service::Web);
         if runs_web || wanted.contains(&Service::Ingress) {
-            self.certificates = Some(Certificates::new(intake.clone(), runs_web));
+            self.certificates =
+                Some(Certificates::new(intake.clone(), self.monitor.clone(), runs_web));
         }
         let prepared = self.prepare_certificates(configs.certificates).await?;
         let has_console = wanted.contains(&Service::Web) && configs.web.has_console();
         self.sampler = Some(Sampler::start(intake.clone(), has_console));
         if wanted.contains(&Service::Ingress) {
-            self.ingress = Some(Ingress::start(configs.ingress, intake.clone()).await?);
+            self.ingress =
+                Some(Ingress::start(configs.ingress, intake.clone(), self.monitor.clone()).await?);
         }
         if wanted.contains(&Service::Web) {
-            self.web = Some(Web::start(configs.web, intake.clone()).await?);
+            self.web = Some(Web::start(configs.web, intake.clone(), self.monitor.clone()).await?);
         }
         self.apply_certificates(prepared);
         if wanted.contains(&Service::Keydisc) {
@@ -139,15 +143,17 @@ impl Running {
 
     /// The dispatcher last, so that what the others still queue can still be delivered.
     pub async fn stop(self) {
+        self.monitor.announce_stop();
         drop((self.certificates, self.keydisc, self.digests));
         if let Some(reporter) = self.reporter {
             reporter.stop().await;
         }
-        if let Some(web) = self.web {
-            web.stop().await;
-        }
         if let Some(ingress) = self.ingress {
             ingress.stop().await;
+        }
+        // Until now, `/readyz` has said why no mail is taken.
+        if let Some(web) = self.web {
+            web.stop().await;
         }
         if let Some(dispatcher) = self.dispatcher {
             dispatcher.stop().await;

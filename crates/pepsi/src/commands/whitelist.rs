@@ -13,7 +13,7 @@ use pepsi_mail::Domain;
 use pepsi_pipeline::Site;
 use pepsi_store::Store;
 
-use crate::{configuration, output, say};
+use crate::{configuration, output, progress, say};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -82,7 +82,9 @@ impl Command {
             Self::Import { owner, path, conditions } => {
                 let senders = senders_in(&path, &owner)?.into_iter();
                 let entries = Vec::from_iter(senders.map(|sender| conditions.entry(sender)));
-                let added = whitelist::import(&open().await?, &owner, &entries).await?;
+                let store = open().await?;
+                let import = async |slice: &[Entry]| whitelist::import(&store, &owner, slice).await;
+                let added = progress::in_slices("importing senders", &entries, import).await?;
                 say!("{added} added, {} already there", entries.len() - added)?;
                 warn_if_foreign(&owner, config)
             }

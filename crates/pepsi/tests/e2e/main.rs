@@ -6,6 +6,7 @@
 pub mod support;
 
 mod authentication;
+mod backup;
 mod certificates;
 mod config;
 mod console;
@@ -23,6 +24,7 @@ mod keys;
 mod lifecycle;
 pub mod lists;
 mod milter;
+mod monitoring;
 mod openpgp;
 mod order;
 mod postfix;

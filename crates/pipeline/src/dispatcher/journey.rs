@@ -1,6 +1,7 @@
 //! One claimed row's way through the stages, until it leaves the queue or has to wait.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use pepsi_mail::state::key;
@@ -55,7 +56,9 @@ impl<'a> Journey<'a> {
                 // Another node may be running it. If not, the scheduler finds it and requeues it.
                 return;
             }
+            let start = std::time::Instant::now();
             let mut outcome = self.turn().run(stage).await;
+            stage.runs.observe(start.elapsed());
             permit.take().into_iter().for_each(|permit| permit.leave(outcome.destination_is_down));
             if !stage.program.acts_outside {
                 match self.progress.fold(outcome, &stage.exits, self.runner.store.now()) {
@@ -140,6 +143,11 @@ impl<'a> Journey<'a> {
             outage.wait_out(error, id).await?;
         }
 
+        let meters = runner.store.meters();
+        if transaction.delivers() {
+            let delay = runner.store.now().duration_since(self.progress.row.arrived_at);
+            meters.deliveries.observe(delay.try_into().unwrap_or_default());
+        }
         let mut tickets = tickets.into_iter();
         for row in transition.rows {
             match row.status {
@@ -147,6 +155,7 @@ impl<'a> Journey<'a> {
                     runner.spawn(row, ticket, None)
                 }
                 Status::Failed | Status::Timeout => {
+                    meters.failures.fetch_add(1, Ordering::Relaxed);
                     let reason = row.message.state.get(key::DISPATCH_ERROR).unwrap_or_default();
                     tracing::error!(id = %row.id, stage = %row.stage, "{}: {reason}", row.status);
                 }

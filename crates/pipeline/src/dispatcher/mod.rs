@@ -109,6 +109,10 @@ impl Runner {
         self.journeys.spawn(Box::pin(journey));
     }
 
+    pub fn lacks_lease(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| !node.holds(Some(node.id())))
+    }
+
     fn holds_lease_on(&self, row: &Row) -> bool {
         self.node.as_ref().is_none_or(|node| node.holds(row.owner))
     }

@@ -5,6 +5,7 @@
 //! certificate that it has, at worst a self-signed stand-in.
 
 mod config;
+mod expiries;
 mod files;
 mod order;
 mod status;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 pub(crate) use config::CertificateOptions;
 pub use config::{Config, SECTION};
+pub(crate) use expiries::Expiries;
 use files::Watched;
 use order::Orders;
 use pepsi_pipeline::Intake;
@@ -23,6 +25,8 @@ use stock::{Loaded, Stock};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::monitoring::Monitor;
 
 /// Changes are looked for every so many `POLL_INTERVAL`s.
 const POLLS: u32 = 10;
@@ -42,6 +46,7 @@ pub enum Error {
 /// The service runs until this is dropped.
 pub struct Certificates {
     intake: Intake,
+    monitor: Monitor,
     runs_web: bool,
     follower: Option<AbortOnDropHandle<()>>,
     /// It outlives a reload, which must not cut an order short.
@@ -58,10 +63,10 @@ pub struct Prepared {
 
 impl Certificates {
     /// It has nothing to do until [`Certificates::apply`].
-    pub fn new(intake: Intake, runs_web: bool) -> Self {
+    pub fn new(intake: Intake, monitor: Monitor, runs_web: bool) -> Self {
         let (to_order, stocks) = watch::channel(None);
         let orderer = runs_web.then(|| spawn(order(stocks, intake.clone())));
-        Self { intake, runs_web, follower: None, _orderer: orderer, to_order }
+        Self { intake, monitor, runs_web, follower: None, _orderer: orderer, to_order }
     }
 
     /// The half of a start or reload that can fail. It comes before the listeners take `config`.
@@ -88,7 +93,9 @@ impl Certificates {
         let orderable = prepared.stock.clone().filter(|stock| !stock.acme.challenges.is_empty());
         self.to_order.send_replace(orderable);
         let has_work = prepared.stock.is_some() || !prepared.files.is_empty();
-        self.follower = has_work.then(|| spawn(follow(prepared, self.intake.clone())));
+        self.monitor.vitals().certificates = Expiries::of(&prepared.files, prepared.stock.clone());
+        self.follower =
+            has_work.then(|| spawn(follow(prepared, self.intake.clone(), self.monitor.clone())));
     }
 }
 
@@ -96,12 +103,17 @@ fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<(
     AbortOnDropHandle::new(tokio::spawn(task))
 }
 
-async fn follow(Prepared { mut files, stock, mut loaded }: Prepared, intake: Intake) {
+async fn follow(
+    Prepared { mut files, stock, mut loaded }: Prepared,
+    intake: Intake,
+    monitor: Monitor,
+) {
     loop {
         pause(&intake).await;
         for watched in &mut files {
             watched.look().await;
         }
+        monitor.vitals().certificates = Expiries::of(&files, stock.clone());
         if let Some(stock) = &stock
             && let Err(error) = stock.refresh(&mut loaded).await
         {

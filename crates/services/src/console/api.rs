@@ -26,8 +26,7 @@ pub async fn serve(operation: &Operation, visit: Visit) -> Response {
 }
 
 async fn answer(operation: &Operation, visit: Visit) -> Answer {
-    let (scheme, text) = visit.field("authorization").split_once(' ').unwrap_or_default();
-    let text = if scheme.eq_ignore_ascii_case("bearer") { text.trim() } else { "" };
+    let text = bearer(visit.field("authorization"));
     let Some((token, user)) = token::verify(visit.intake.store(), text).await? else {
         let advice = "Send `Authorization: Bearer TOKEN`, with a token from `pepsi token create`.";
         return Err(Failure::new(StatusCode::UNAUTHORIZED, advice));
@@ -37,6 +36,12 @@ async fn answer(operation: &Operation, visit: Visit) -> Answer {
     }
     let who = format!("{} with the token {}", user.login, token.name);
     operation.run(operation.admit(visit, user, who)?).await
+}
+
+/// The token in the value of `Authorization`; empty if there is none.
+pub fn bearer(credentials: &str) -> &str {
+    let (scheme, text) = credentials.split_once(' ').unwrap_or_default();
+    if scheme.eq_ignore_ascii_case("bearer") { text.trim() } else { "" }
 }
 
 pub fn refuse(failure: &Failure) -> Response {

@@ -30,6 +30,7 @@ mod whitelist;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use api::bearer;
 use axum::http::Uri;
 use axum::response::Response;
 use axum::{Extension, Router};

@@ -26,6 +26,7 @@ use config::Listener;
 pub use config::{Config, SECTIONS};
 use pepsi_features::account::Throttle;
 use pepsi_pipeline::Intake;
+pub(crate) use policy::free_space;
 use screen::Meters;
 use seats::Seats;
 pub use socket::Endpoint;
@@ -36,6 +37,7 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use crate::acceptor::{self, Acceptors, BindError};
+use crate::monitoring::Monitor;
 use crate::{seats, socket};
 
 /// How long a stop waits beyond `STOP_TIMEOUT` for a database that does not answer.
@@ -45,6 +47,7 @@ const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Ingress {
     acceptors: Acceptors<Listener>,
     sendmail: sendmail::Service,
+    monitor: Monitor,
     shared: Arc<Shared>,
 }
 
@@ -62,12 +65,17 @@ struct Shared {
 
 impl Ingress {
     /// Binds every listener, then serves.
-    pub async fn start(mut config: Config, intake: Intake) -> Result<Self, BindError> {
+    pub async fn start(
+        mut config: Config,
+        intake: Intake,
+        monitor: Monitor,
+    ) -> Result<Self, BindError> {
         let shared = Arc::new(Shared::new(intake));
         let acceptors = shared.acceptors();
         acceptors.bind_new(&config.listeners, &mut config.ports)?;
         let sendmail = sendmail::Service::start(config.sendmail.clone(), shared.clone()).await;
-        let mut ingress = Self { acceptors, sendmail, shared };
+        monitor.vitals().connections.push(("smtp", shared.seats.clone()));
+        let mut ingress = Self { acceptors, sendmail, monitor, shared };
         ingress.reload(config).await?;
         Ok(ingress)
     }
@@ -77,6 +85,7 @@ impl Ingress {
     pub async fn reload(&mut self, mut config: Config) -> Result<(), BindError> {
         self.acceptors.bind_new(&config.listeners, &mut config.ports)?;
         self.acceptors.apply(&config.listeners, config.ports).await;
+        self.monitor.vitals().disk_reserve = config.sendmail.ingress.disk_reserve.0;
         self.sendmail.reload(config.sendmail).await;
         if config.listeners.is_empty() {
             warn!("no [pepsi-ingress-listener-NAME] section, so only sendmail brings mail here");

@@ -34,12 +34,16 @@ pub fn check_capacity(listener: &Listener, store: &Store, size: u64) -> Result<(
 
 /// The reserve is what lets the queue go on delivering, and so free the disk.
 pub fn check_disk(listener: &Listener, store: &Store, size: u64) -> Result<(), Reply> {
+    let needed = listener.ingress.disk_reserve.0.saturating_add(size);
+    if free_space(store).map_err(trouble)? < needed { Err(DISK_FULL) } else { Ok(()) }
+}
+
+/// The bytes left on the file system of `DATA_DIR`.
+pub fn free_space(store: &Store) -> Result<u64, String> {
     let folder = &store.settings().data_dir;
-    let disk =
-        statvfs(folder).map_err(|error| trouble(format!("{}: {error}", folder.display())))?;
+    let disk = statvfs(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
     let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
-    let needed = u128::from(listener.ingress.disk_reserve.0) + u128::from(size);
-    if free < needed { Err(DISK_FULL) } else { Ok(()) }
+    Ok(free.try_into().unwrap_or(u64::MAX))
 }
 
 /// Gives a diversion if a stage takes the recipient for itself.

@@ -33,6 +33,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::acceptor::{Acceptors, BindError};
+use crate::monitoring::{self, Monitor};
 use crate::seats::Seats;
 
 /// How long a stop waits for the requests under way.
@@ -85,11 +86,18 @@ impl Shared {
 
 impl Web {
     /// Binds every listener, then serves.
-    pub async fn start(mut config: Config, intake: Intake) -> Result<Self, BindError> {
-        let [public, console] = [routes(), crate::console::routes()].map(|routes| {
+    pub async fn start(
+        mut config: Config,
+        intake: Intake,
+        monitor: Monitor,
+    ) -> Result<Self, BindError> {
+        let console = crate::console::routes().merge(monitoring::routes(monitor.clone()));
+        let [public, console] = [routes(), console].map(|routes| {
             let (seats, forwarded) = Default::default();
             Service { router: routes.with_state(intake.clone()), seats, forwarded }
         });
+        let seats = [("web", public.seats.clone()), ("console", console.seats.clone())];
+        monitor.vitals().connections.extend(seats);
         let (tasks, stop) = Default::default();
         let shared = Arc::new(Shared { public, console, tasks, stop });
         let admitting = shared.clone();

@@ -1,11 +1,13 @@
 //! The two database engines behind one interface.
 
-mod postgres;
+pub(crate) mod postgres;
 mod postgres_url;
 mod postgres_value;
-mod sqlite;
+mod session;
+pub(crate) mod sqlite;
 
 pub use postgres_url::DatabaseUrl;
+pub(crate) use session::Session;
 use tokio::sync::Notify;
 
 use crate::{Error, Record, Result, Settings, Statement, Transaction};

@@ -20,6 +20,10 @@ use crate::{Error, Record, Result, Statement, Transaction, Value, migrations};
 
 const READERS: usize = 4;
 const DEADLOCK_TRIES: usize = 5;
+/// `IF NOT EXISTS` would demand the right to create schemas even where ours is there.
+pub const LOCK_AND_CREATE_SCHEMA: &str = "
+    SELECT pg_advisory_xact_lock(hashtext('pepsi.schema_version'));
+    DO $$ BEGIN IF to_regnamespace('pepsi') IS NULL THEN CREATE SCHEMA pepsi; END IF; END $$";
 
 pub(crate) struct Postgres {
     config: tokio_postgres::Config,
@@ -83,10 +87,7 @@ impl Postgres {
     pub async fn migrate(&self) -> Result<()> {
         let mut client = self.urgent.get().await?;
         let transaction = client.transaction().await?;
-        // `IF NOT EXISTS` would demand the right to create schemas even where ours is there.
-        let prepare = "SELECT pg_advisory_xact_lock(hashtext('pepsi.schema_version'));
-            DO $$ BEGIN IF to_regnamespace('pepsi') IS NULL THEN CREATE SCHEMA pepsi; END IF; END $$";
-        transaction.batch_execute(prepare).await?;
+        transaction.batch_execute(LOCK_AND_CREATE_SCHEMA).await?;
         transaction.batch_execute(migrations::CREATE_VERSION_TABLE).await?;
         let version = transaction.query_one(migrations::READ_VERSION, &[]).await?.try_get(0)?;
         transaction.batch_execute(&migrations::script(version, |step| step.postgres)?).await?;

@@ -21,7 +21,8 @@ use tokio::sync::{Mutex, Notify, Semaphore};
 
 use crate::{Error, Record, Result, Statement, Transaction, Value, migrations};
 
-pub(super) const FILE: &str = "pepsi.sqlite";
+pub const FILE: &str = "pepsi.sqlite";
+pub const MOVED_FILE: &str = "pepsi.sqlite.moved";
 const READERS: usize = 4;
 /// How often another process's lock is tried, a millisecond apart. SQLite's own handler backs off
 /// to 100 ms, and so would rarely find the gaps between a busy server's commits.
@@ -38,19 +39,15 @@ pub(crate) struct Sqlite {
 
 impl Sqlite {
     pub async fn open(data_dir: &Path) -> Result<Self> {
-        let path = data_dir.join(FILE);
-        // Made here so that it is private; SQLite gives its other files the same mode.
-        match OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-                return Err(Error::file(&path, error));
-            }
-            _ => {}
-        }
+        let path = create_file(data_dir)?;
         let file = path.clone();
         let writer =
             blocking(move || open_writer(&file).map_err(|error| Error::file(&file, error)));
+        let writer = writer.await?;
+        // Only now, since opening has waited for a move that was under way.
+        refuse_moved(data_dir)?;
         Ok(Self {
-            writer: Arc::new(Mutex::new(writer.await?)),
+            writer: Arc::new(Mutex::new(writer)),
             path,
             wake_pipe: data_dir.join("wake"),
             idle_readers: Arc::default(),
@@ -137,7 +134,27 @@ impl Sqlite {
     }
 }
 
-fn open_writer(path: &Path) -> rusqlite::Result<Connection> {
+/// Made here so that it is private; SQLite gives its other files the same mode.
+pub fn create_file(data_dir: &Path) -> Result<PathBuf> {
+    let path = data_dir.join(FILE);
+    match OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(Error::file(&path, error)),
+        _ => Ok(path),
+    }
+}
+
+pub fn refuse_moved(data_dir: &Path) -> Result<()> {
+    let mark = data_dir.join(MOVED_FILE);
+    match mark.exists() {
+        false => Ok(()),
+        true => Err(Error::Data(format!(
+            "the database has moved to PostgreSQL, as {} says; set DATABASE in [pepsi]",
+            mark.display()
+        ))),
+    }
+}
+
+pub fn open_writer(path: &Path) -> rusqlite::Result<Connection> {
     let pragmas = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
                    PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864;
                    PRAGMA cache_size = -8000; PRAGMA temp_store = MEMORY";
@@ -165,7 +182,7 @@ fn wait_for_lock(tries: i32) -> bool {
     tries < LOCK_TRIES
 }
 
-fn is_busy(error: &rusqlite::Error) -> bool {
+pub fn is_busy(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 

@@ -163,7 +163,10 @@ impl Command {
             Self::Import { list, file, delivery } => {
                 let list = get(&list).await?;
                 let members = transfer::read(&file, &list, delivery, store.now())?;
-                let added = manage::add_members(store, &list, &members).await?;
+                let import =
+                    async |slice: &[Member]| manage::add_members(store, &list, slice).await;
+                let added =
+                    crate::progress::in_slices("importing members", &members, import).await?;
                 say!("{added} added, {} already there", members.len() - added)?;
             }
             Self::Export { list } => show::csv(store, &get(&list).await?).await?,

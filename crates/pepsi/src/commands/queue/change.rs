@@ -8,6 +8,7 @@ use pepsi_features::queue::Change;
 use pepsi_pipeline::operator::Action;
 
 use super::Selection;
+use crate::progress::Progress;
 use crate::{configuration, say};
 
 pub async fn apply(path: &Path, action: &Action, selection: &Selection) -> Result<()> {
@@ -17,13 +18,17 @@ pub async fn apply(path: &Path, action: &Action, selection: &Selection) -> Resul
     let (who, selection) = (&operator(), &selection.check(store).await?);
     let change = Change { action, selection, who, store, pipeline };
     let (mut pages, mut done, mut refused) = (selection.pages(store).await?, 0, 0);
+    let mut progress = Progress::new(name, None);
     while let Some(rows) = pages.next().await? {
+        progress.advance(rows.len());
         let (count, refusals) = change.apply(rows).await?;
         (done, refused) = (done + count, refused + refusals.len());
         for (id, refusal) in refusals {
+            progress.clear();
             eprintln!("pepsi: cannot {name} message {id}: {refusal}");
         }
     }
+    drop(progress);
     say!("{name}: {done} message{}", if done == 1 { "" } else { "s" })?;
     ensure!(refused == 0, "{refused} left unchanged");
     Ok(())

@@ -1,0 +1,136 @@
+//! The metrics. Label values come from the configuration or from a fixed set, never from mail.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use pepsi_features::account::token;
+use pepsi_pipeline::Intake;
+use pepsi_store::{Census, Result};
+use tokio::time::timeout;
+
+use super::exposition::{self, Exposition};
+use super::{DATABASE_PATIENCE, Monitor, Vitals, checks};
+use crate::ingress::free_space;
+use crate::web::Client;
+
+/// `held` is `paused` with no end.
+const STATUSES: [&str; 6] = ["pending", "running", "paused", "held", "failed", "timeout"];
+
+pub async fn serve(
+    State(intake): State<Intake>,
+    Extension(monitor): Extension<Monitor>,
+    Extension(client): Extension<Client>,
+    fields: HeaderMap,
+) -> Response {
+    match may_read(&intake, client, &fields).await {
+        Ok(true) => {}
+        Ok(false) => {
+            let advice = "From another machine, send an operator's token as `Bearer`.\n";
+            return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], advice)
+                .into_response();
+        }
+        Err(_) => {
+            return (StatusCode::SERVICE_UNAVAILABLE, "The token cannot be checked.\n")
+                .into_response();
+        }
+    }
+    let (vitals, store) = (monitor.vitals().clone(), intake.store());
+    // In a task of its own, so that a count that outlasts this request serves the next one.
+    let counter = store.clone();
+    let census = tokio::spawn(async move { counter.census().await });
+    let (checks, census, expiries) = tokio::join!(
+        checks(&intake, &vitals),
+        timeout(DATABASE_PATIENCE, census),
+        timeout(DATABASE_PATIENCE, vitals.certificates.list(store)),
+    );
+
+    let mut out = Exposition::default();
+    work(&mut out, &intake);
+    resources(&mut out, &intake, &vitals);
+    out.family("gauge", "ready", "Whether this check of /readyz passes.");
+    checks.iter().for_each(|check| out.sample(&[("check", check.name)], u8::from(check.passes)));
+    if let Ok(Ok(Ok(census))) = census {
+        queue(&mut out, &intake, &census);
+    }
+    let help = "When a certificate runs out; 0 for a stand-in.";
+    out.family("gauge", "certificate_expiry_timestamp_seconds", help);
+    for (name, end) in expiries.unwrap_or_default() {
+        out.sample(&[("certificate", &name)], end.as_second());
+    }
+    ([(CONTENT_TYPE, exposition::CONTENT_TYPE)], out.text).into_response()
+}
+
+/// This machine needs no token, and so no database.
+async fn may_read(intake: &Intake, client: Client, fields: &HeaderMap) -> Result<bool> {
+    let is_forwarded = ["forwarded", "x-forwarded-for"].iter().any(|it| fields.contains_key(*it));
+    if !is_forwarded && client.address.is_none_or(|address| address.to_canonical().is_loopback()) {
+        return Ok(true);
+    }
+    let credentials = fields.get(AUTHORIZATION).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let bearer = token::verify(intake.store(), crate::console::bearer(credentials)).await?;
+    Ok(bearer.is_some_and(|(_, user)| user.is_admin))
+}
+
+fn work(out: &mut Exposition, intake: &Intake) {
+    let (traffic, meters) = (intake.store().total_traffic(), intake.store().meters());
+    for (name, count, help) in [
+        ("accepted_total", traffic.accepted, "Messages accepted."),
+        ("refused_total", traffic.refused, "Refusals during SMTP."),
+        ("delivered_total", traffic.delivered, "Recipients delivered to."),
+        ("deferred_total", traffic.deferred, "Deferrals, for each recipient and attempt."),
+        ("bounced_total", traffic.bounced, "Recipients given up."),
+        ("failed_total", meters.failures.load(Relaxed), "Rows that were left for an operator."),
+    ] {
+        out.family("counter", name, help).sample(&[], count);
+    }
+    out.family("histogram", "commit_duration_seconds", "How long a group commit takes.")
+        .histogram(&[], &meters.commits);
+    out.family("histogram", "delivery_delay_seconds", "From arrival to delivery.")
+        .histogram(&[], &meters.deliveries);
+    out.family("histogram", "stage_duration_seconds", "The runs of each stage.");
+    for stage in intake.pipeline().stages() {
+        out.histogram(&[("stage", &stage.name)], &stage.runs);
+    }
+}
+
+fn resources(out: &mut Exposition, intake: &Intake, vitals: &Vitals) {
+    out.family("gauge", "build_info", "The version that runs.")
+        .sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+    out.family("gauge", "connections", "Open connections from clients.");
+    for (service, seats) in &vitals.connections {
+        out.sample(&[("service", service)], seats.taken());
+    }
+    if let Ok(free) = free_space(intake.store()) {
+        out.family("gauge", "disk_free_bytes", "The space left for DATA_DIR.").sample(&[], free);
+    }
+}
+
+fn queue(out: &mut Exposition, intake: &Intake, census: &Census) {
+    // With zeros, so that a series does not vanish when its last row leaves.
+    let mut cells = BTreeMap::<(String, &str), [u64; 3]>::new();
+    for stage in intake.pipeline().stages() {
+        cells.extend(STATUSES.map(|status| ((stage.name.to_string(), status), [0; 3])));
+    }
+    let now = intake.store().now();
+    for tally in &census.tallies {
+        let status = if tally.held { "held" } else { tally.status.as_str() };
+        let age = now.duration_since(tally.oldest).as_secs().max(0).unsigned_abs();
+        cells.insert((tally.stage.to_string(), status), [tally.rows, tally.bytes, age]);
+    }
+    let families = [
+        ("queue_rows", "Rows in the queue."),
+        ("queue_bytes", "The size of their messages."),
+        ("queue_oldest_age_seconds", "How long ago the oldest of them arrived."),
+    ];
+    for (index, (name, help)) in families.into_iter().enumerate() {
+        out.family("gauge", name, help);
+        for ((stage, status), values) in &cells {
+            out.sample(&[("stage", stage), ("status", status)], values[index]);
+        }
+    }
+}

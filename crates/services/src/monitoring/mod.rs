@@ -1,0 +1,89 @@
+//! `/metrics`, `/healthz` and `/readyz`, on the console's listeners. They speak for this process.
+//!
+//! All three answer while the database is away, which is when they are needed most.
+
+mod exposition;
+mod metrics;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Extension, Router};
+use pepsi_pipeline::Intake;
+use pepsi_store::sql;
+use tokio::time::timeout;
+
+use crate::certificates::Expiries;
+use crate::ingress::free_space;
+use crate::seats::Seats;
+
+/// Below the ten seconds after which Prometheus gives up.
+const DATABASE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Where the services of a process leave what there is to know of them.
+#[derive(Clone, Default)]
+pub struct Monitor(Arc<Mutex<Vitals>>);
+
+#[derive(Clone, Default)]
+pub(crate) struct Vitals {
+    /// By service.
+    pub connections: Vec<(&'static str, Seats)>,
+    pub certificates: Expiries,
+    /// 0 in a process that takes no mail.
+    pub disk_reserve: u64,
+    is_stopping: bool,
+}
+
+impl Monitor {
+    pub fn announce_stop(&self) {
+        self.vitals().is_stopping = true;
+    }
+
+    pub(crate) fn vitals(&self) -> MutexGuard<'_, Vitals> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) fn routes(monitor: Monitor) -> Router<Intake> {
+    Router::new()
+        .route("/metrics", get(metrics::serve))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .layer(Extension(monitor))
+}
+
+async fn readiness(
+    State(intake): State<Intake>,
+    Extension(monitor): Extension<Monitor>,
+) -> (StatusCode, String) {
+    let vitals = monitor.vitals().clone();
+    let failed = checks(&intake, &vitals).await.into_iter().filter(|check| !check.passes);
+    let reasons: String = failed.map(|it| format!("{}: {}\n", it.name, it.complaint)).collect();
+    match reasons.is_empty() {
+        true => (StatusCode::OK, "ok\n".into()),
+        false => (StatusCode::SERVICE_UNAVAILABLE, reasons),
+    }
+}
+
+struct Check {
+    name: &'static str,
+    passes: bool,
+    /// Anyone may read it, so the details stay in the log.
+    complaint: &'static str,
+}
+
+async fn checks(intake: &Intake, vitals: &Vitals) -> [Check; 4] {
+    let store = intake.store();
+    let answer = timeout(DATABASE_PATIENCE, store.query(sql!("SELECT last FROM counter"))).await;
+    let has_room = free_space(store).is_ok_and(|free| free >= vitals.disk_reserve);
+    [
+        ("database", matches!(answer, Ok(Ok(_))), "it does not answer"),
+        ("disk", has_room, "DATA_DIR has less space than DISK_RESERVE"),
+        ("lease", !intake.lacks_lease(), "it has run out, so nothing is delivered"),
+        ("running", !vitals.is_stopping, "the server is stopping"),
+    ]
+    .map(|(name, passes, complaint)| Check { name, passes, complaint })
+}
