@@ -13,6 +13,7 @@ mod keys;
 mod link;
 mod list;
 mod local;
+mod manuals;
 mod queue;
 mod records;
 mod reference;
@@ -136,6 +137,16 @@ pub enum Command {
     /// Manage the senders whose mail passes the gates
     #[command(subcommand)]
     Whitelist(whitelist::Command),
+    /// Print the script that completes these commands in a shell
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages
+    Manuals {
+        /// Gets the folders man1, man5 and man7, as /usr/local/share/man has them
+        folder: PathBuf,
+    },
     /// Run one row for the dispatcher that started this process
     #[command(hide = true)]
     RunIsolated { id: QueueId },
@@ -183,6 +194,8 @@ impl Command {
             Self::Trace(arguments) => arguments.run(path).await,
             Self::User(command) => command.run(path).await,
             Self::Whitelist(command) => command.run(path).await,
+            Self::Completions { shell } => manuals::print_completions(shell),
+            Self::Manuals { folder } => manuals::write(&folder),
             Self::RunIsolated { id } => serve::run_isolated(path, id).await,
         }
     }

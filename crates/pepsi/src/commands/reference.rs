@@ -21,20 +21,21 @@ pub fn markdown() -> String {
 
 fn program(program: &Program) -> String {
     let Program { name, summary, .. } = program;
-    let next_stage = match program.next_stage {
-        NextStage::Required => "needs",
-        NextStage::Optional => "may have",
-        NextStage::Never => "has no",
-    };
+    let next_stage = next_stage(program);
     let options = table(&(program.options)());
     let page = match *name {
         CUSTOM_PROGRAM => "custom-stages".into(),
         _ => format!("stages/{name}"),
     };
-    format!(
-        "## PROGRAM = {name}\n\n{summary} It {next_stage} `NEXT_STAGE`. \
-         See [its page]({page}.md).\n\n{options}"
-    )
+    format!("## PROGRAM = {name}\n\n{summary} {next_stage} See [its page]({page}.md).\n\n{options}")
+}
+
+pub fn next_stage(program: &Program) -> &'static str {
+    match program.next_stage {
+        NextStage::Required => "It needs `NEXT_STAGE`.",
+        NextStage::Optional => "It may have `NEXT_STAGE`.",
+        NextStage::Never => "It has no `NEXT_STAGE`.",
+    }
 }
 
 fn table(options: &[OptionDoc]) -> String {
@@ -42,18 +43,22 @@ fn table(options: &[OptionDoc]) -> String {
         return String::new();
     }
     let row = |option: &OptionDoc| {
-        let OptionDoc { name, kind, default, required, help, .. } = option;
-        let language = if option.per_language { "[.LANGUAGE]" } else { "" };
-        let scope = if option.per_address { " [Per address](settings.md)." } else { "" };
-        let default = match (default, required) {
-            (Some(default), _) => format!("`{default}`"),
-            (None, true) => "required".into(),
-            (None, false) => String::new(),
-        };
-        let cells = [&format!("`{name}{language}`"), kind, &default, &format!("{help}{scope}")]
-            .map(|cell| cell.replace('|', "\\|"));
+        let cells = cells(option).map(|cell| cell.replace('|', "\\|"));
         format!("| {} |\n", cells.join(" | "))
     };
     let rows: String = options.iter().map(row).collect();
     format!("| Option | Value | Default | Meaning |\n|---|---|---|---|\n{rows}\n")
+}
+
+/// An option's name, kind, default and help, in Markdown.
+pub fn cells(option: &OptionDoc) -> [String; 4] {
+    let OptionDoc { name, kind, default, required, help, .. } = option;
+    let language = if option.per_language { "[.LANGUAGE]" } else { "" };
+    let scope = if option.per_address { " [Per address](settings.md)." } else { "" };
+    let default = match (default, required) {
+        (Some(default), _) => format!("`{default}`"),
+        (None, true) => "required".into(),
+        (None, false) => String::new(),
+    };
+    [format!("`{name}{language}`"), kind.clone(), default, format!("{help}{scope}")]
 }
