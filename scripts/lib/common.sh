@@ -3,6 +3,7 @@
 # folder, and messages on standard error.
 
 set -euo pipefail
+caller_folder=$PWD
 cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
 
 say() {
@@ -16,4 +17,9 @@ die() {
 
 have() {
     command -v "$1" >/dev/null
+}
+
+# from_caller PATH: the path as the caller meant it, made absolute.
+from_caller() {
+    (cd "$caller_folder" && realpath -ms -- "$1")
 }

@@ -12,12 +12,14 @@ debian_packages=(
     chromium-driver
     dovecot-imapd
     dovecot-lmtpd
+    fish
     fortunes fortunes-{bg,br,cs,de,eo,es,it,pl,ru} # texts in known languages
     gpg
     gpg-agent
     gpgsm
     ldnsutils # signs the zones of nsd
     libio-socket-ssl-perl # TLS for swaks
+    mandoc
     mutt
     nsd
     opendkim
@@ -33,6 +35,7 @@ debian_packages=(
     shellcheck
     swaks
     zbar-tools
+    zsh
 )
 
 python_linters=(mypy ruff)
