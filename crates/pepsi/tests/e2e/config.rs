@@ -1,6 +1,4 @@
-//! `pepsi config`, and the manual's agreement with the code.
-
-use std::path::Path;
+//! `pepsi config`.
 
 use crate::support::{TestResult, TestServer};
 
@@ -76,21 +74,5 @@ fn a_file_saved_on_windows_is_read() -> TestResult {
         format!("\u{FEFF}{PREAMBLE}  [Stage-INIT] \n\tprogram\t= HOLD ").replace('\n', "\r\n");
     server.write_file("pepsi.conf", text)?;
     assert!(server.run(&["config", "check"])?.ends_with("ok, 1 stage\n"));
-    Ok(())
-}
-
-#[test]
-fn the_reference_is_current_and_every_stage_has_a_page() -> TestResult {
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
-    let generated = TestServer::builder().build()?.run(&["config", "reference"])?;
-    assert!(
-        std::fs::read_to_string(docs.join("reference.md"))? == generated,
-        "run: cargo run -q config reference > docs/reference.md"
-    );
-    for program in
-        pepsi_stages::PROGRAMS.iter().filter(|it| it.name != pepsi_pipeline::CUSTOM_PROGRAM)
-    {
-        assert!(docs.join(format!("stages/{}.md", program.name)).exists(), "{}", program.name);
-    }
     Ok(())
 }

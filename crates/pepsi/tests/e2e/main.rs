@@ -23,6 +23,7 @@ mod internet;
 mod keys;
 mod lifecycle;
 pub mod lists;
+mod manual;
 mod milter;
 mod monitoring;
 mod openpgp;
