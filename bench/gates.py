@@ -17,7 +17,8 @@ from .processes import BenchError, cpu_seconds, free_port, resident_bytes, wait_
 
 HELD = 100_000
 ROWS_PER_HELD = 10
-HELD_PER_STRANGER = 10
+HELD_PER_SENT = 10
+SENT_PER_STRANGER = 10
 HELD_PER_TIMED = 10
 OWNERS = 1_000
 # One insert must not keep the server from SQLite's writer for long.
@@ -71,16 +72,21 @@ def _measure(folder: Path, contender: Contender, held: int, rounds: int) -> list
             cpu = (cpu_seconds(server.pids) - cpu_before) / (rounds * load.messages)
             _wait_until_held(sql, waiting)
             rows = int(sql("SELECT count(*) FROM whitelist"))
+            print(f"  {waiting:,} held: {median(rates):,.0f} messages/s", file=sys.stderr)
             return Flow(rows, waiting, rates, cpu, resident_bytes(server.pids[0]))
 
         _insert(sql, f"SELECT '{load.recipient}' AS list, '{load.sender}' AS sender")
         empty = flow(0)
         start = time.monotonic()
-        _send_strangers_mail(setting, held)
-        _wait_until_held(sql, held)
+        sent = -(-held // HELD_PER_SENT)
+        _send_strangers_mail(setting, sent)
+        _wait_until_held(sql, sent)
+        _copy_held_mail(sql)
         _fill_whitelist(sql, held * ROWS_PER_HELD)
+        for statement in server.upkeep:
+            sql(statement)
         print(f"  filled in {time.monotonic() - start:.0f} s", file=sys.stderr)
-        return [empty, flow(held)]
+        return [empty, flow(sent * HELD_PER_SENT)]
 
 
 def _time_one_round(setting: Setting) -> float:
@@ -99,7 +105,7 @@ def _send_strangers_mail(setting: Setting, count: int) -> None:
     def send_share(share: int) -> None:
         with smtplib.SMTP("127.0.0.1", setting.port, local_hostname="source.test") as client:
             for number in range(count):
-                stranger = number // HELD_PER_STRANGER
+                stranger = number // SENT_PER_STRANGER
                 if stranger % connections == share:
                     sender = f"stranger{stranger}@unknown.vouched.test"
                     to = f"owner{stranger % OWNERS}@example.org"
@@ -108,6 +114,23 @@ def _send_strangers_mail(setting: Setting, count: int) -> None:
 
     with ThreadPoolExecutor(connections) as pool:
         list(pool.map(send_share, range(connections)))
+
+
+def _copy_held_mail(sql: Sql) -> None:
+    """Multiplies the held rows under new ids, many times as fast as Python could send them."""
+    step = int(sql("SELECT max(last) FROM counter"))
+    sql(f"UPDATE counter SET last = {step * HELD_PER_SENT}")
+    for table, ids, which in (
+        ("body_chunk", ["body_id"], "body_id IN (SELECT body_id FROM workqueue)"),
+        ("history", ["queue_id"], "queue_id IN (SELECT id FROM workqueue)"),
+        ("held_mail", ["queue_id"], "TRUE"),
+        ("workqueue", ["id", "body_id"], "TRUE"),
+    ):
+        sql(f"CREATE TABLE copies AS SELECT * FROM {table} WHERE {which}")
+        for _ in range(HELD_PER_SENT - 1):
+            sql("UPDATE copies SET " + ", ".join(f"{name} = {name} + {step}" for name in ids))
+            sql(f"INSERT INTO {table} SELECT * FROM copies")
+        sql("DROP TABLE copies")
 
 
 def _wait_until_held(sql: Sql, count: int) -> None:
@@ -136,7 +159,6 @@ def _fill_whitelist(sql: Sql, rows: int) -> None:
                            || i || '.vouched.test' AS sender
                 FROM n""",
         )
-    sql("ANALYZE")
 
 
 def _insert(sql: Sql, lists_and_senders: str) -> None:

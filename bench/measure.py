@@ -46,6 +46,8 @@ class Server:
     sql: Callable[[str], str] | None = None
     # Runs `pepsi` with its configuration, and returns the output.
     command: Callable[..., str] | None = None
+    # The SQL that does at once what the database would soon do after a bulk load.
+    upkeep: tuple[str, ...] = ()
 
     def queue_is_empty(self) -> bool:
         return self.queue_length() == 0

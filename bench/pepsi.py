@@ -14,6 +14,7 @@ from .measure import Server, Setting
 from .processes import BenchError, output_of, resident_bytes, running, wait_for_greeting
 
 ENGINES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
+UPKEEP = {"sqlite": ("ANALYZE",), "postgres": ("VACUUM ANALYZE", "CHECKPOINT")}
 
 BY_SMARTHOST = "PROGRAM = relay-to-smarthost\nHOST = 127.0.0.1\nTLS = none"
 BY_MX = "PROGRAM = relay-to-internet"
@@ -54,6 +55,7 @@ def serve(binary: Path, engine: str, setting: Setting) -> Iterator[Server]:
             queue_length=lambda: output_of(*pepsi, "queue", "list", "--json").count("\n"),
             idle_bytes=resident_bytes(process.pid),
             sql=sql,
+            upkeep=UPKEEP[engine],
             command=partial(output_of, *pepsi),
         )
 
