@@ -79,8 +79,7 @@ fn a_backup_under_load_is_delivered_from_the_other_engine(engine: Engine) -> Tes
 
     let other = if engine == Engine::Sqlite { Engine::Postgres } else { Engine::Sqlite };
     let mut new = holding(other).config("![stage-out]").config(remote.stage("out")).build()?;
-    // This makes the schema, and leaves the database empty.
-    new.queue()?;
+    new.make_database()?;
     new.run(&["restore", &file])?;
     new.start()?;
     let rows = new.wait_for_queue(|rows| rows.iter().all(|row| row.status == "paused"))?;
