@@ -39,10 +39,11 @@ zone:
 
 
 @contextmanager
-def serve(folder: Path) -> Iterator[str]:
+def serve(folder: Path, port: int | None = None, further_records: str = "") -> Iterator[str]:
     """Yields the server's address."""
-    port, config, log = free_port(), folder / "nsd.conf", folder / "nsd.log"
-    (folder / "root.zone").write_text(ZONE)
+    port, config, log = port or free_port(), folder / "nsd.conf", folder / "nsd.log"
+    log.unlink(missing_ok=True)
+    (folder / "root.zone").write_text(ZONE + further_records)
     config.write_text(NSD_CONF.format(port=port, folder=folder))
     with running(["nsd", "-d", "-c", config], log):
         wait_until("the name server", lambda: "nsd started" in log.read_text())

@@ -33,6 +33,7 @@ debian_packages=(
     python3-nacl
     rspamd
     shellcheck
+    strace
     swaks
     zbar-tools
     zsh

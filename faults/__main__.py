@@ -1,0 +1,144 @@
+"""The command line: complaints go to standard error, the table to standard output."""
+
+import argparse
+import resource
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import fields, replace
+from pathlib import Path
+
+from bench import pepsi
+from bench.__main__ import count
+from bench.processes import BenchError
+
+from . import cluster, server, soak, storage, strace
+from .trial import Failure, Sizes, Trial, Unavailable, require
+
+Scenario = Callable[[Trial], str]
+
+ON_EITHER_ENGINE: dict[str, Scenario] = {
+    "deleted-row": storage.deleted_row,
+    "kills": server.kills,
+    "poison": server.poison,
+    "full-disk": storage.full_disk,
+    "failing-writes": storage.failing_writes,
+    "sync": strace.sync_before_250,
+    "dns": server.dns_outage,
+    "milter": server.milter_outage,
+    "bad-servers": server.bad_servers,
+    "bad-clients": server.bad_clients,
+    "clock": server.clock_jumps,
+}
+ON_POSTGRES: dict[str, Scenario] = {
+    "database-restart": storage.database_restart,
+    "lost-commits": storage.lost_commits,
+    "cluster": cluster.calm,
+    "node-killed": cluster.node_killed,
+    "node-frozen": cluster.node_frozen,
+    "node-cut-off": cluster.node_cut_off,
+    "failover": cluster.failover,
+    "periodic-jobs": cluster.periodic_jobs,
+    "soak": soak.soak,
+}
+SCENARIOS = ON_EITHER_ENGINE | ON_POSTGRES
+
+FULL = Sizes(kills=500, rounds=5, messages=2000, soak_seconds=1800, rate=100)
+QUICK = Sizes(kills=10, rounds=1, messages=40, soak_seconds=60, rate=40)
+QUICK_RUNS = [
+    ("deleted-row", "sqlite"),
+    ("kills", "sqlite"),
+    ("bad-servers", "sqlite"),
+    ("lost-commits", "postgres"),
+    ("failover", "postgres"),
+]
+
+COLUMNS = (
+    *("scenario", "engine", "injected", "messages", "recipients", "delivered", "bounced"),
+    *("queued", "lost", "duplicates", "without a 250"),
+)
+
+
+def main() -> None:
+    options = _parse_arguments()
+    binary = options.binary.resolve(strict=True) if options.binary else pepsi.build()
+    given = {f.name: value for f in fields(Sizes) if (value := getattr(options, f.name))}
+    sizes = replace(QUICK if options.quick else FULL, **given)
+    runs = [
+        (name, engine)
+        for name in options.scenario or SCENARIOS
+        for engine in options.engine or pepsi.ENGINES
+        if engine == "postgres" or name in ON_EITHER_ENGINE
+    ]
+    if options.quick and not options.scenario:
+        runs = [run for run in runs if run in QUICK_RUNS]
+    if not runs:
+        sys.exit("faults: these scenarios need PostgreSQL")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _print_row(*COLUMNS)
+    _print_row(*["---"] * len(COLUMNS))
+    passed = [_run(name, binary, engine, options.seed, sizes) for name, engine in runs]
+    if not all(passed):
+        sys.exit(f"faults: {passed.count(False)} of {len(runs)} failed, with seed {options.seed}")
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/faults", description="Injects faults, and accounts for every message."
+    )
+    add = parser.add_argument
+    add("scenario", nargs="*", help=f"default: all, which are {', '.join(SCENARIOS)}")
+    add("--binary", type=Path, metavar="PATH", help="try this program instead of building one")
+    add("--engine", action="append", choices=pepsi.ENGINES, help="default: both")
+    add("--seed", type=int, metavar="N", default=1, help="for messages and faults (default: 1)")
+    add("--quick", action="store_true", help="small sizes, and by default only a few scenarios")
+    for name, meaning in {
+        "kills": "SIGKILLs in `kills`",
+        "rounds": "how often the other faults are repeated",
+        "messages": "messages in `cluster` and `failover`",
+        "soak_seconds": "the length of `soak`",
+        "rate": "the most messages a second",
+    }.items():
+        text = f"{meaning} (default: {getattr(FULL, name)})"
+        add(f"--{name.replace('_', '-')}", type=count, metavar="N", help=text)
+    options = parser.parse_args()
+    if unknown := [name for name in options.scenario if name not in SCENARIOS]:
+        parser.error(f"there is no scenario {unknown[0]}; choose from {', '.join(SCENARIOS)}")
+    return options
+
+
+def _run(name: str, binary: Path, engine: str, seed: int, sizes: Sizes) -> bool:
+    # Not /tmp, which may be in memory.
+    folder = Path(tempfile.mkdtemp(prefix="pepsi-faults.", dir="/var/tmp"))
+    # PostgreSQL runs as another user than root.
+    folder.chmod(0o711)
+    try:
+        with ExitStack() as stack:
+            trial = Trial(stack, folder, binary, engine, seed, sizes)
+            injected = SCENARIOS[name](trial)
+            it = trial.reconcile()
+            require(all(node.is_running() for node in trial.nodes), "a server ended by itself")
+            require(not any(node.logged("panicked") for node in trial.nodes), "a server panicked")
+        figures = [it.messages, it.recipients, it.delivered, it.bounced, it.queued, len(it.lost)]
+        figures += [it.duplicates, it.unacknowledged]
+        _print_row(f"`{name}`", pepsi.ENGINES[engine], injected, *(f"{n:,}" for n in figures))
+    except Unavailable as reason:
+        print(f"{name} on {engine} is skipped: {reason}", file=sys.stderr)
+    except (Failure, BenchError, OSError) as error:
+        print(f"{name} on {engine} FAILED: {error}\n  The logs are in {folder}.", file=sys.stderr)
+        return False
+    shutil.rmtree(folder)
+    return True
+
+
+def _print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (BenchError, OSError) as error:
+        sys.exit(f"faults: {error}")

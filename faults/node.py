@@ -1,0 +1,75 @@
+"""One Pepsi server, as `pepsi init --profile full` writes it."""
+
+import json
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypedDict
+
+from bench.processes import output_of, wait_for_greeting
+
+from . import letters
+from .clients import USERS_ADDRESS
+from .daemon import Daemon, steady_port
+
+OTHER_LISTENERS = (
+    "ingress-listener-submission",
+    "ingress-listener-submissions",
+    "web-listener-https",
+    "console-listener-local",
+)
+
+
+class Row(TypedDict):
+    id: int
+    stage: str
+    status: str
+    mail_from: str
+    rcpt_to: list[str]
+
+
+class Node(Daemon):
+    def __init__(self, binary: Path, folder: Path, data: Path, options: Mapping[str, str]) -> None:
+        """`options` are named as for `pepsi init --set`."""
+        super().__init__(folder / "pepsi.log", signal.SIGKILL)
+        folder.mkdir()
+        self.data = data
+        self._folder = folder
+        self._pepsi: list[str | Path] = [binary, "-c", folder / "pepsi.conf"]
+        options = {
+            **{f"pepsi-{name}.LISTEN": f"127.0.0.1:{steady_port()}" for name in OTHER_LISTENERS},
+            "pepsi-ingress-listener-mx.LISTEN": f"127.0.0.1:{self.port}",
+            "pepsi-ingress-listener-mx.MYNETWORKS": f"{USERS_ADDRESS}/32",
+            **options,
+        }
+        self.command(
+            *("init", "example.org", "--postmaster", letters.ADA, "--data-dir", data),
+            *("--self-signed", "--ip", "127.0.0.1"),
+            *(f"--set={name}={value}" for name, value in options.items()),
+        )
+        with (folder / "aliases").open("a") as aliases:
+            print(f"{letters.ALIAS}:", ", ".join(letters.EXPANSIONS[letters.ALIAS]), file=aliases)
+
+    def populate(self) -> None:
+        """Makes the users and the list, which all nodes of a database share."""
+        accounts, members = self._folder / "accounts", self._folder / "members"
+        # No password matches this hash, and none needs to be computed.
+        hashed = f"$6$unused${'x' * 86}"
+        accounts.write_text("".join(f"{user}:{hashed}\n" for user in letters.USERS))
+        members.write_text("\n".join(letters.EXPANSIONS[letters.LIST]))
+        self.command("user", "import", accounts)
+        self.command("list", "create", letters.LIST)
+        self.command("list", "import", letters.LIST, members)
+        self.command("settings", "set", letters.ENCRYPTING, "encrypt.enabled", "yes")
+        self.command("settings", "set", letters.GATED, "secretary.enabled", "yes")
+
+    def start(self, *, wait: bool = True) -> None:
+        self.launch([*self._pepsi, "serve"])
+        if wait:
+            wait_for_greeting(self.process, self.port)
+
+    def command(self, *arguments: str | Path) -> str:
+        return output_of(*self._pepsi, *arguments)
+
+    def queue(self) -> list[Row]:
+        return [json.loads(line) for line in self.command("queue", "list", "--json").splitlines()]
