@@ -1,7 +1,7 @@
 //! Delivers into Maildirs, a file for each recipient, as Pepsi itself or as a system user.
 //!
 //! Reads and writes the state of [`crate::delivery`]. A disk error defers its recipient; only a name
-//! that cannot be a folder's, or is no user's where it must be, bounces.
+//! that cannot be a folder's, or is no user's or account's where it must be, bounces.
 //! A rerun after a crash may deliver a second copy.
 
 mod owner;
@@ -11,7 +11,8 @@ use std::io::{self, ErrorKind};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use pepsi_config::{Invalid, options};
+use pepsi_config::{Invalid, choice, options};
+use pepsi_features::account;
 use pepsi_mail::{Address, Status};
 use pepsi_pipeline::{Conduct, Context, Defer, Message, NextStage, Outcome, Setup, Stage, Traffic};
 use pepsi_privilege::Account;
@@ -31,9 +32,19 @@ options! {
         /// The system user who owns the Maildirs, or `{user}` for each recipient's own. Without it,
         /// the recipient if `MAILDIR` has `{home}`, and else Pepsi itself.
         user: Option<Owner>,
+        /// For whom a missing Maildir is made. With `accounts`, only for those and for POSTMASTER,
+        /// and other mail bounces.
+        create_for: CreateFor = "anyone",
         /// How many messages may be written at once.
         concurrency: NonZeroUsize = "32",
         schedule: Schedule,
+    }
+}
+
+choice! {
+    enum CreateFor {
+        Anyone = "anyone",
+        Accounts = "accounts",
     }
 }
 
@@ -106,12 +117,19 @@ impl RelayToMaildir {
         Ok(maildir.map(|maildir| (maildir, owner.filter(|owner| !owner.is_current()))))
     }
 
+    /// Not all mail has passed `RCPT`: an alias, a list or a report may name any address.
+    async fn may_have_maildir(&self, to: &Address, context: &Context<'_>) -> Result<bool, Defer> {
+        Ok(self.options.create_for == CreateFor::Anyone
+            || self.knows(to, context.store).await?
+            || to.canonical() == context.site.postmaster().canonical()
+            || account::knows(context.store, to).await?)
+    }
+
     async fn deliver(&self, to: &Address, message: &Message, context: &Context<'_>) -> Fate {
+        let unknown = || Fate::undelivered(Status::NO_SUCH_MAILBOX, "there is no such mailbox");
         let (maildir, owner) = match self.locate(to).await {
             Ok(Some(found)) => found,
-            Ok(None) => {
-                return Fate::undelivered(Status::NO_SUCH_MAILBOX, "there is no such mailbox");
-            }
+            Ok(None) => return unknown(),
             Err(error) => {
                 return Fate::undelivered(
                     MAIL_SYSTEM_ERROR,
@@ -119,6 +137,14 @@ impl RelayToMaildir {
                 );
             }
         };
+        match self.may_have_maildir(to, context).await {
+            Ok(true) => {}
+            Ok(false) => return unknown(),
+            Err(error) => {
+                tracing::warn!(id = %context.id, "cannot look for the mailbox: {error}");
+                return Fate::undelivered(MAIL_SYSTEM_ERROR, "cannot look for the mailbox");
+            }
+        }
         if context.is_rehearsal() {
             let owner = owner.map(|owner| format!(" as {}", owner.name)).unwrap_or_default();
             return Fate::delivered(format_args!("would store it in {}{owner}", maildir.display()));
