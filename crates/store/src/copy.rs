@@ -65,8 +65,7 @@ impl Store {
 
 /// `None` if nothing has made the schema yet.
 async fn open_if_there(settings: &Settings) -> Result<Option<Engine>> {
-    let file = settings.data_dir.join("pepsi.sqlite");
-    if settings.database.is_none() && !file.try_exists().map_err(|it| Error::file(&file, it))? {
+    if settings.absence()?.is_some() {
         return Ok(None);
     }
     let engine = Engine::open(settings).await?;

@@ -57,6 +57,18 @@ pub struct Settings {
     pub body_memory: u64,
 }
 
+impl Settings {
+    /// What to tell the postmaster if the engine is SQLite and its file is not there.
+    pub fn absence(&self) -> Result<Option<String>> {
+        let file = self.data_dir.join(engine::sqlite::FILE);
+        if self.database.is_some() || file.try_exists().map_err(|it| Error::file(&file, it))? {
+            return Ok(None);
+        }
+        let question = "is DATA_DIR right, and has the server been started?";
+        Ok(Some(format!("there is no database {}; {question}", file.display())))
+    }
+}
+
 /// A handle to the database; cheap to clone.
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
@@ -87,7 +99,7 @@ impl Store {
     /// For those who only look: creates and migrates nothing, so that a mistyped `DATA_DIR` or
     /// `DATABASE` is an error rather than an empty queue.
     pub async fn open_existing(settings: Settings) -> Result<Self> {
-        Engine::check_exists(&settings)?;
+        settings.absence()?.map_or(Ok(()), |absence| Err(Error::Data(absence)))?;
         let engine = Arc::new(Engine::open(&settings).await?);
         migrations::check(&engine).await?;
         Self::with(engine, settings)

@@ -13,6 +13,7 @@ mod keys;
 mod link;
 mod list;
 mod local;
+mod looking;
 mod manuals;
 mod queue;
 mod records;
@@ -155,6 +156,9 @@ pub enum Command {
 impl Command {
     pub async fn run(self, config: Option<PathBuf>) -> Result<()> {
         let path = config.as_deref().unwrap_or(DEFAULT_PATH.as_ref());
+        if looking::finds_no_database(&self, path)? {
+            return Ok(());
+        }
         match self {
             Self::Init(arguments) => init::run(*arguments, path).await,
             Self::Doctor(arguments) => arguments.run(path).await,

@@ -153,6 +153,21 @@ fn an_order_that_fails_and_a_password_in_the_open() -> TestResult {
     Ok(())
 }
 
+#[test]
+fn looking_makes_no_database() -> TestResult {
+    let server = TestServer::builder().config(HOLD).build()?;
+    for subject in ["keys", "list", "secret", "settings", "token", "user", "whitelist"] {
+        let output = server.command(&[subject, "list"]).output()?;
+        assert!(output.status.success() && output.stdout.is_empty(), "{subject}: {output:?}");
+        assert!(String::from_utf8(output.stderr)?.contains("is DATA_DIR right"), "{subject}");
+    }
+    for command in [["keys", "export", "ada@example.org"], ["list", "show", "dev@example.org"]] {
+        assert!(server.run_failing(&command)?.contains("is DATA_DIR right"));
+    }
+    assert!(!server.path("data").exists());
+    Ok(())
+}
+
 on_both_engines!(the_database_must_exist_and_its_queue_be_sound);
 fn the_database_must_exist_and_its_queue_be_sound(engine: Engine) -> TestResult {
     let mut server = TestServer::builder().engine(engine).config(HOLD).build()?;

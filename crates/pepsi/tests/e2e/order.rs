@@ -64,6 +64,8 @@ fn each_wrong_order_gets_one_warning() -> TestResult {
         assert!(lenient.status.success());
         assert_eq!(String::from_utf8(lenient.stderr)?, text);
     }
+    let late = server("init reencrypt next=box; box relay-to-maildir")?;
+    assert!(late.run_failing(&["doctor"])?.contains("is reached without decrypt"));
     Ok(())
 }
 

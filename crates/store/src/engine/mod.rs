@@ -10,7 +10,7 @@ pub use postgres_url::DatabaseUrl;
 pub(crate) use session::Session;
 use tokio::sync::Notify;
 
-use crate::{Error, Record, Result, Settings, Statement, Transaction};
+use crate::{Record, Result, Settings, Statement, Transaction};
 
 pub(crate) enum Engine {
     Sqlite(sqlite::Sqlite),
@@ -23,19 +23,6 @@ impl Engine {
             None => Self::Sqlite(sqlite::Sqlite::open(&settings.data_dir).await?),
             Some(url) => Self::Postgres(postgres::Postgres::new(url, settings.lease)?.into()),
         })
-    }
-
-    pub fn check_exists(settings: &Settings) -> Result<()> {
-        let file = settings.data_dir.join(sqlite::FILE);
-        match settings.database.is_some()
-            || file.try_exists().map_err(|it| Error::file(&file, it))?
-        {
-            true => Ok(()),
-            false => Err(Error::Data(format!(
-                "there is no database {}; is DATA_DIR right, and has the server been started?",
-                file.display()
-            ))),
-        }
     }
 
     /// Picks the SQL for this engine.

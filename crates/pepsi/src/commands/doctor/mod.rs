@@ -71,7 +71,9 @@ async fn examine(
 ) -> Result<Vec<Finding>> {
     let Configuration { pipeline, services, .. } = all;
     let (us, deadline) = (Presence::of(file, all)?, Instant::now() + timeout);
-    let mut findings = of_configuration(file.path(), &pipeline.warnings, Level::Warning);
+    let mut warnings = pipeline.order_warnings();
+    pipeline.warnings.iter().for_each(|warning| warnings.push(warning.clone()));
+    let mut findings = of_configuration(file.path(), &warnings, Level::Warning);
     findings.extend(permissions::findings(file, &pipeline.site));
     // Sockets and the database must be open to the server's user, and not merely to root.
     privileges::become_user(&pipeline.site)?;

@@ -11,6 +11,7 @@ on_both_engines!(
 
 fn a_rotated_or_revoked_identity_still_decrypts(engine: Engine) -> TestResult {
     let (server, gpg) = (fresh(engine)?, Gpg::new()?);
+    server.make_database()?;
     assert!(server.run_failing(&["keys", "export", ADA])?.contains("there is no key for"));
     server.run(&["keys", "generate", "Ada+shop@example.org"])?;
     assert!(server.run_failing(&["keys", "generate", ADA])?.contains("pepsi keys rotate"));

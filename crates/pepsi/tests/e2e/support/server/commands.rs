@@ -62,7 +62,7 @@ impl TestServer {
 
     /// Without a start. The commands that only read do not make it.
     pub fn make_database(&self) -> TestResult {
-        self.run(&["secret", "list"]).map(drop)
+        self.run(&["settings", "unset", "@example.org", "vacation.range"]).map(drop)
     }
 
     pub fn queue(&self) -> TestResult<Vec<Row>> {
