@@ -80,6 +80,7 @@ fn it_follows_splits_forwards_notices_and_bounces_before_any_start() -> TestResu
     println!("{text}");
     for line in [
         "refused for <x@far.test>: 554 5.7.1 Relay access denied",
+        "there is no database",
         "auth.dmarc is \"pass\"",
         "-> route (ELSE_STAGE)",
         "state  + srs = {\"original\":\"eve@far.test\"}",
@@ -151,6 +152,28 @@ fn a_post_is_followed_to_each_member() -> TestResult {
         assert!(ends.contains(&format!("{member}@example.org delivered inbox")), "{ends:?}");
     }
     Ok(())
+}
+
+#[test]
+fn a_running_server_and_its_mail_store_notice_nothing() -> TestResult {
+    let store = FakeMx::builder().lmtp().start()?;
+    let stages = format!(
+        "[stage-init]\nPROGRAM = vacation\nRANGE = 2000-01-01:\nNEXT_STAGE = store
+         [stage-store]\nPROGRAM = relay-to-lmtp\nHOST = {}",
+        store.address()
+    );
+    let server = TestServer::builder().config(stages).file("letter", LETTER).start()?;
+    let flags = "--from eve@far.test --to ada@example.org --spf pass --dkim pass --dmarc pass";
+    // Had the first rehearsal left a record, the second would send no notice.
+    for _ in 0..2 {
+        let both = ["ada@example.org delivered store", "eve@far.test delivered store"];
+        assert_eq!(ends(&explain(&server, flags)?), both);
+    }
+    assert!(server.queue()?.is_empty() && server.sql("SELECT 'x' FROM history")?.is_empty());
+    assert_eq!(store.connections(), 0);
+
+    server.send("cy@example.org", &["ada@example.org"], LETTER)?;
+    store.next_message().map(drop)
 }
 
 on_both_engines!(it_reads_the_database_and_changes_nothing);

@@ -87,6 +87,9 @@ impl Pretence {
         {
             notes.push(format!("there is no account {name}"));
         }
+        if self.role == Role::Trusted && listener.options.mynetworks.is_empty() {
+            notes.push("no real client is, as this listener has no MYNETWORKS".into());
+        }
         let is_screened = identity.is_none() && !is_trusted && self.client.is_some();
         if let Some(listener) = Arc::get_mut(&mut listener) {
             notes.extend(disarm(listener, is_screened));

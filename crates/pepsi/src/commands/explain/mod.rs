@@ -101,6 +101,7 @@ impl Arguments {
         if self.is_client_guessed() {
             reception.notes.push("that is a guess; --user or --client says who sends".into());
         }
+        reception.notes.extend(original.absence()?);
         Story::new(&intake.pipeline(), intake.store(), self.json).tell(mail, reception).await
     }
 

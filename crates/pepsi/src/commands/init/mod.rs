@@ -69,6 +69,10 @@ impl Plan {
             Some(hostname) => hostname.clone(),
             None => format!("{label}.{}", given.domain()).parse().context("give --hostname")?,
         };
+        ensure!(
+            *given.postmaster.domain() != hostname || given.domains.contains(&hostname),
+            "there are no mailboxes at {hostname}, so --postmaster must be at another domain"
+        );
         let addresses = match &given.addresses[..] {
             [] => records::public_addresses_of_interfaces(),
             named => named.to_vec(),

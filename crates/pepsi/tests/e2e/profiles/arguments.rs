@@ -27,6 +27,7 @@ fn a_mistake_is_named_and_leaves_no_file() -> TestResult {
         ("--backend 192.0.2.2", "needs --profile gateway"),
         ("--profile forwarder", "at another domain"),
         ("--hostname localhost", "a whole name"),
+        ("--smarthost-user ada", "--smarthost-password-file"),
         ("--alias root=bo@example.net", "--postmaster"),
         ("--database postgres://a\n[stage-x]", "line break"),
         ("--set pepsi-ingress.GRAYLIST=yes", "did you mean GREYLIST"),
@@ -36,6 +37,8 @@ fn a_mistake_is_named_and_leaves_no_file() -> TestResult {
         assert!(printed.contains(complaint), "{arguments}: {printed}");
         assert!(!host.path("pepsi.conf").exists() && !host.path("aliases").exists(), "{arguments}");
     }
+    let nowhere = ["init", "example.org", "--postmaster", "root@mx.example.org"];
+    assert!(host.run_failing(&nowhere)?.contains("no mailboxes at mx.example.org"));
     assert!(files_in(&host.path("data/dkim"))?.is_empty());
 
     host.write_file("aliases", "mine")?;

@@ -81,20 +81,6 @@ fn full() -> TestResult {
     assert_refused(send(&new, "mx", STRANGER, CY, "pepsi-settings@example.org"), "550 5.7.1");
     assert_refused(send(&new, "mx", HERE, ADA, BO), "554 5.7.1");
 
-    new.server.run(&["list", "create", "dev@example.org"])?;
-    for member in [BO, CY] {
-        new.server.run(&["list", "add", "dev@example.org", member])?;
-    }
-    send(&new, "mx", STRANGER, CY, "dev@example.org")?;
-    let mut members = Vec::new();
-    while members.len() < 2 {
-        let copy = new.world.next_message()?;
-        assert!(copy.header("List-Id").is_some(), "{copy:?}");
-        members.extend(copy.rcpt_to);
-    }
-    members.sort();
-    assert_eq!(members, [BO, CY]);
-
     // What is intrusive waits to be turned on.
     for (setting, has_key) in [("no", false), ("yes", true)] {
         submit(BO)?;
@@ -107,6 +93,47 @@ fn full() -> TestResult {
     send(&new, "mx", STRANGER, CY, "eve@example.org")?;
     new.assert_signed(&next_for(&new.world, CY)?.mail);
     assert_eq!(mailbox("eve").messages()?.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn full_passes_mail_on_by_lists_and_aliases() -> TestResult {
+    let mut new = Newcomer::with(&FULL)?;
+    new.pass(&["--alias", &format!("team={BO}"), "--alias", "typo=adda@example.org"]);
+    for command in [
+        "pepsi init example.org --postmaster ada@example.org",
+        "pepsi user add eve",
+        "pepsi list create dev@example.org",
+        "pepsi list add dev@example.org eve@example.org",
+        "pepsi list add dev@example.org cy@far.test",
+        "pepsi serve",
+    ] {
+        new.run(command)?;
+    }
+    let mailbox = |user: &str| new.server.maildir(format!("data/mail/example.org/{user}"));
+    let sealed_for = |to: &str| {
+        let delivery = next_for(&new.world, to)?;
+        assert!(new.verdict("arc", &delivery)?.starts_with("pass"), "{delivery:?}");
+        TestResult::Ok(delivery)
+    };
+
+    send(&new, "mx", STRANGER, CY, "dev@example.org")?;
+    for copy in [sealed_for(CY)?.mail, mailbox("eve").wait_for_message()?] {
+        assert!(copy.header("List-Id").is_some(), "{copy:?}");
+        new.assert_signed(&copy);
+    }
+    send(&new, "mx", STRANGER, CY, "team@example.org")?;
+    assert!(sealed_for(BO)?.mail_from.starts_with("SRS0="));
+
+    // The postmaster needs no account. Neither a slip nor a forged sender opens a mailbox.
+    send(&new, "mx", STRANGER, CY, "abuse@example.org")?;
+    mailbox("ada").wait_for_message()?;
+    send(&new, "mx", STRANGER, CY, "typo@example.org")?;
+    assert!(next_for(&new.world, CY)?.text().contains("Status: 5.1.1"));
+    let to = ["<eve@example.org> NOTIFY=SUCCESS"];
+    new.connect("mx", STRANGER)?.send("ghost@example.org", &to, note(CY, "eve@example.org"))?;
+    new.server.wait_for_log("undeliverable, and the sender is null")?;
+    assert!(!mailbox("adda").0.exists() && !mailbox("ghost").0.exists());
     Ok(())
 }
 
@@ -162,6 +189,10 @@ fn forwarder() -> TestResult {
     assert_signed_bounce(&new, &next_for(&new.world, CY)?.mail);
     assert_refused(send(&new, "mx", STRANGER, CY, "nobody@example.org"), "550 5.1.1");
     assert_refused(send(&new, "mx", HERE, ADA, BO), "554 5.7.1");
+    // `explain` must not make it look like an open relay.
+    new.server.write_file("letter", note(CY, BO))?;
+    let mut explain = new.server.command(&["explain", "--from", CY, "--to", BO]);
+    assert!(output_of(explain.arg(new.server.path("letter")))?.contains("has no MYNETWORKS"));
     Ok(())
 }
 
@@ -180,5 +211,19 @@ fn send_only() -> TestResult {
     refuse_gone(&new);
     send(&new, "local", HERE, "cron@out.example.org", GONE)?;
     assert_signed_bounce(&new, &next_for(&new.world, BO)?.mail);
+    Ok(())
+}
+
+#[test]
+fn send_only_logs_in_to_a_smarthost() -> TestResult {
+    let smarthost = FakeMx::builder().starttls().auth("shop", PASSWORD).start()?;
+    let mut new = Newcomer::with(&["ingress-listener-local"])?;
+    new.pass(&["--smarthost", &smarthost.address().to_string()]);
+    new.pass(&["--smarthost-user", "shop", "--smarthost-password-file", "password"]);
+    new.set("stage-out.CA_FILE", "ca.pem");
+    new.follow(include_str!("../../../../../docs/profiles/send-only.md"))?;
+    let delivery = next_for(&smarthost, BO)?;
+    assert_eq!((delivery.tls, delivery.user.as_deref()), (true, Some("shop")));
+    new.assert_signed(&delivery);
     Ok(())
 }

@@ -72,7 +72,7 @@ impl Newcomer {
         let commands = commands_in(guide);
         assert!((1..=MAX_COMMANDS).contains(&commands.len()), "{commands:?}");
         commands.into_iter().try_for_each(|command| self.run(command))?;
-        assert!(self.server.run(&["config", "check"])?.contains(": ok"));
+        assert!(self.server.run(&["config", "check", "--strict"])?.contains(": ok"));
         Ok(())
     }
 

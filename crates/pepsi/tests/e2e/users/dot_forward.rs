@@ -63,6 +63,22 @@ fn a_cycle_ends_and_is_reported_unless_somebody_keeps_a_copy() -> TestResult {
 }
 
 #[test]
+fn explain_reads_the_file_and_obeys_none_of_it() -> TestResult {
+    let Some(server) = host(PIPELINE)? else { return Ok(()) };
+    forward(&server, "ann", "~/mbox, \"|touch ran\", \\bob, cy@far.test")?;
+    server.write_file("letter", HELLO)?;
+    let mut explain = server.command(&["explain", "--from", "ada@far.test", "--spf", "pass"]);
+    let story = output_of(explain.args(["--to", "ann@example.org"]).arg(server.path("letter")))?;
+    for words in ["ann/mbox", "|touch ran", "Maildir as bob", "<cy@far.test> held at [remote]"] {
+        assert!(story.contains(words), "{words}: {story}");
+    }
+    for trace in ["ann/mbox", "ann/ran", "bob/Maildir", "data"] {
+        assert!(!server.path(trace).exists(), "{trace}");
+    }
+    Ok(())
+}
+
+#[test]
 fn files_and_commands_are_served_as_the_user() -> TestResult {
     let Some(server) = started(PIPELINE)? else { return Ok(()) };
     forward(&server, "ann", "~/mbox, ./other/\n\"|cat > piped; id > id; env > env\"\n/dev/null")?;
