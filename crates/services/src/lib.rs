@@ -2,7 +2,7 @@
 
 mod acceptor;
 pub mod certificates;
-pub mod console;
+mod console;
 pub mod digest;
 pub mod ingress;
 pub mod keydisc;

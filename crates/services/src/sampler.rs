@@ -52,8 +52,10 @@ async fn run(intake: Intake, has_console: Arc<AtomicBool>) {
         }
         let round = async {
             add_traffic(store, began).await?;
-            if has_console.load(Ordering::Relaxed) {
-                store.execute(sample::add_census(now, &store.census().await?)).await?;
+            if has_console.load(Ordering::Relaxed)
+                && let Some(census) = store.census().await?
+            {
+                store.execute(sample::add_census(now, &census)).await?;
             }
             Result::<()>::Ok(())
         };

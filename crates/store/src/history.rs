@@ -12,6 +12,8 @@ use crate::sql::Bulk;
 use crate::{QueueId, Record, Result, Store, Transaction, Value, sql};
 
 const PRUNE_SLICE: usize = 500;
+/// One step of a search looks at so many queue ids.
+const SEARCH_STRETCH: i64 = 10_000;
 /// How far back a search goes that a stranger's mail can cause.
 const RECENT_SUBMISSIONS: usize = 1000;
 
@@ -169,18 +171,32 @@ impl Store {
         Ok(BTreeSet::from_iter(children).into_iter().collect())
     }
 
-    /// The newest rows whose history has this Message-ID or address, or any address at an `@domain`.
+    /// One step of a search for a Message-ID, an address, or any address at an `@domain`: the newest
+    /// matches among some ids below `before`, and the `before` of the next step, if one remains.
     ///
     /// This reads the history from its end rather than an index, which every message would pay for.
-    pub async fn search_history(&self, text: &str, limit: usize) -> Result<Vec<QueueId>> {
+    pub async fn search_history(
+        &self,
+        text: &str,
+        before: QueueId,
+        limit: usize,
+    ) -> Result<(Vec<QueueId>, Option<QueueId>)> {
+        let newest = "SELECT queue_id FROM history WHERE queue_id < $1 ORDER BY 1 DESC LIMIT 1";
+        let Some(last) = self.query_column::<QueueId>(sql!(newest, before)).await?.pop() else {
+            return Ok((Vec::new(), None));
+        };
+        let first = QueueId(last.0.saturating_sub(SEARCH_STRETCH - 1));
         let text = text.trim().trim_start_matches('<').trim_end_matches('>');
         let pattern = match text.strip_prefix('@').map(str::parse::<pepsi_mail::Domain>) {
             Some(Ok(domain)) => format!("%@{}\n%", escape_like(&domain)),
             _ => format!("%\n{}\n%", escape_like(&search_term(text))),
         };
-        let select = "SELECT DISTINCT queue_id FROM history WHERE terms LIKE $1 ESCAPE '!'
-                      ORDER BY queue_id DESC LIMIT $2";
-        self.query_column(sql!(select, pattern, limit)).await
+        let select = "SELECT DISTINCT queue_id FROM history
+                      WHERE queue_id BETWEEN $1 AND $2 AND terms LIKE $3 ESCAPE '!'
+                      ORDER BY queue_id DESC LIMIT $4";
+        let found = self.query_column(sql!(select, first, last, pattern, limit)).await?;
+        let next = found.last().copied().filter(|_| found.len() == limit).unwrap_or(first);
+        Ok((found, Some(next)))
     }
 
     /// The Message-IDs that an [`Address::mailbox`] submitted: as `row`, or without one, recently.

@@ -27,7 +27,7 @@ impl Change<'_> {
         &self,
         mut rows: Vec<Found>,
     ) -> Result<(u64, Vec<(QueueId, Refusal)>), Refusal> {
-        rows.retain(|found| !self.selection.ids.is_empty() || self.concerns(&found.row));
+        rows.retain(|found| self.concerns(&found.row));
         let ids: Vec<_> = rows.iter().map(|found| found.row.id).collect();
         let changes: Vec<_> = rows.into_iter().map(|found| self.apply_to(found)).collect();
         let (mut done, mut refused) = (0, Vec::new());
@@ -46,6 +46,7 @@ impl Change<'_> {
     /// must not undo an operator's holds.
     fn concerns(&self, row: &Row) -> bool {
         match self.action {
+            _ if !self.selection.ids.is_empty() => true,
             Action::Retry => !row.is_held() && row.status != Status::Running,
             Action::Hold => !row.is_held(),
             Action::Release => row.is_held(),
@@ -58,13 +59,18 @@ impl Change<'_> {
             return Err(Error::Data(format!("{damage}; mend the row, or delete it")).into());
         }
         let (id, stage) = (row.id, row.stage.clone());
+        // At another stage it may be another message, such as its own bounce.
+        let is_still_meant = |row: &Row| {
+            row.stage == stage
+                && self.selection.matches(row, self.store.now())
+                && self.concerns(row)
+        };
         for _ in 0..TRIES {
             match self.action.apply(row, self.who, self.store, self.pipeline).await {
                 Err(Refusal::Store(Error::Stale)) => {}
                 result => return result,
             }
-            // At another stage it may be another message, such as its own bounce.
-            match self.store.row(id).await?.filter(|row| row.stage == stage) {
+            match self.store.row(id).await?.filter(is_still_meant) {
                 Some(newer) => row = newer,
                 None => break,
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use pepsi_config::{StageName, value};
 use pepsi_mail::{Address, Domain};
 use pepsi_store::{Filter, Found, QueueId, Result, Row, Status, Store, earlier};
@@ -11,6 +12,8 @@ use super::HELD;
 
 /// Rows are read, and changed, this many at a time.
 const PAGE: usize = 200;
+/// One query looks at no more rows, however few of them match.
+const STRETCH: usize = 10_000;
 
 /// A row must meet every condition that is set.
 #[derive(Clone, Default, PartialEq)]
@@ -51,30 +54,48 @@ pub struct Pages<'a> {
     /// The ids that were named, but are not in the queue.
     pub missing: Vec<QueueId>,
     selection: &'a Selection,
-    filter: Filter,
+    began: Timestamp,
+    /// The last id of the stretch that is being read.
+    stretch_end: QueueId,
     store: &'a Store,
     is_finished: bool,
 }
 
 impl Selection {
     pub async fn pages<'a>(&'a self, store: &'a Store) -> Result<Pages<'a>> {
-        let filter = Filter {
-            stage: self.stage.clone(),
-            statuses: self.standings.iter().map(|standing| standing.status).collect(),
-            arrived_before: self.older_than.map(|age| earlier(store.now(), age)),
-        };
         let up_to = match self.up_to {
             Some(id) => id,
             None => store.newest_row().await?.unwrap_or(QueueId(0)),
         };
         let (after, missing) = (self.after.unwrap_or(QueueId(0)), Vec::new());
-        Ok(Pages { after, up_to, missing, selection: self, filter, store, is_finished: false })
+        Ok(Pages {
+            after,
+            up_to,
+            missing,
+            selection: self,
+            began: store.now(),
+            stretch_end: after,
+            store,
+            is_finished: false,
+        })
     }
 
-    fn matches(&self, row: &Row) -> bool {
+    /// The conditions that the database can test.
+    fn filter(&self, now: Timestamp) -> Filter {
+        Filter {
+            stage: self.stage.clone(),
+            statuses: self.standings.iter().map(|standing| standing.status).collect(),
+            arrived_before: self.older_than.map(|age| earlier(now, age)),
+            up_to: None,
+        }
+    }
+
+    /// Whatever its id.
+    pub(super) fn matches(&self, row: &Row, now: Timestamp) -> bool {
         let envelope = &row.message.envelope;
         let is_recipient = |party: &Party| envelope.addresses().any(|to| party.is(Some(to)));
-        self.is_held.is_none_or(|is_held| is_held == row.is_held())
+        self.filter(now).matches(row)
+            && self.is_held.is_none_or(|is_held| is_held == row.is_held())
             && (self.standings.is_empty() || self.standings.iter().any(|it| it.fits(row)))
             && self.from.as_ref().is_none_or(|party| party.is(envelope.sender.as_ref()))
             && self.to.as_ref().is_none_or(is_recipient)
@@ -91,7 +112,7 @@ impl Pages<'_> {
             true => self.read_filtered().await?,
             false => self.read_named().await?,
         };
-        rows.retain(|Found { row, .. }| self.filter.matches(row) && self.selection.matches(row));
+        rows.retain(|Found { row, .. }| self.selection.matches(row, self.began));
         Ok(Some(rows))
     }
 
@@ -101,10 +122,14 @@ impl Pages<'_> {
     }
 
     async fn read_filtered(&mut self) -> Result<Vec<Found>> {
-        let mut rows = self.store.rows(&self.filter, self.after, PAGE).await?;
-        rows.retain(|found| found.row.id <= self.up_to);
-        self.after = rows.last().map_or(self.after, |last| last.row.id);
-        self.is_finished = rows.len() < PAGE;
+        if self.after == self.stretch_end {
+            let ahead = self.store.row_ahead(self.after, STRETCH).await?;
+            self.stretch_end = ahead.map_or(self.up_to, |id| id.min(self.up_to));
+        }
+        let filter = Filter { up_to: Some(self.stretch_end), ..self.selection.filter(self.began) };
+        let rows = self.store.rows(&filter, self.after, PAGE).await?;
+        self.after = rows.get(PAGE - 1).map_or(self.stretch_end, |last| last.row.id);
+        self.is_finished = self.after >= self.up_to;
         Ok(rows)
     }
 

@@ -1,6 +1,7 @@
 //! Finds a message in the history, with all that was split from it or written for it.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use pepsi_store::history::Event;
 use pepsi_store::{Found, QueueId, Result, Store};
@@ -21,11 +22,35 @@ pub struct Families {
     open: Vec<(QueueId, usize)>,
 }
 
-/// The newest matches of a queue id, a Message-ID, an address or an `@domain`.
-pub async fn search(store: &Store, text: &str, limit: usize) -> Result<Vec<QueueId>> {
-    match text.trim().parse() {
-        Ok(id) if !store.history(id).await?.is_empty() => Ok(vec![id]),
-        _ => store.search_history(text, limit).await,
+/// A search for a queue id, a Message-ID, an address or an `@domain`.
+pub struct Search<'a> {
+    pub text: &'a str,
+    /// Only lower ids.
+    pub before: Option<QueueId>,
+    pub limit: usize,
+    pub patience: Duration,
+}
+
+impl Search<'_> {
+    /// The newest matches. If it stopped short of the oldest id, also the `before` to go on with.
+    pub async fn run(&self, store: &Store) -> Result<(Vec<QueueId>, Option<QueueId>)> {
+        if let Ok(id) = self.text.trim().parse()
+            && !store.history(id).await?.is_empty()
+        {
+            return Ok((vec![id], None));
+        }
+        let (start, mut matches) = (Instant::now(), Vec::new());
+        let mut rest = self.before.or(Some(QueueId(i64::MAX)));
+        while let Some(before) = rest {
+            let found;
+            (found, rest) =
+                store.search_history(self.text, before, self.limit - matches.len()).await?;
+            matches.extend(found);
+            if matches.len() >= self.limit || start.elapsed() > self.patience {
+                break;
+            }
+        }
+        Ok((matches, rest))
     }
 }
 

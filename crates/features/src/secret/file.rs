@@ -22,7 +22,11 @@ pub struct KeyFile {
 
 impl KeyFile {
     pub fn of(store: &Store, name: &str, generation: u32) -> Self {
-        let folder = store.settings().data_dir.join(FOLDER);
+        Self::within(&store.settings().data_dir, name, generation)
+    }
+
+    pub fn within(data_dir: &Path, name: &str, generation: u32) -> Self {
+        let folder = data_dir.join(FOLDER);
         Self { path: folder.join(format!("{name}.{generation}")), folder }
     }
 

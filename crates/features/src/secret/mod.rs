@@ -13,10 +13,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use jiff::Timestamp;
+use pepsi_store::dump::Snapshot;
 use pepsi_store::{Record, Store, sql};
 
 use self::file::KeyFile;
 use self::key::Key;
+
+const SELECT: &str = "SELECT name, generation, fingerprint, created_at FROM secret ORDER BY 1, 2";
 
 /// A handle to all generations of one secret. Making one reads nothing.
 pub struct Secret {
@@ -180,8 +183,23 @@ impl Generation {
 
 /// The generations of all secrets, by name and then from the oldest.
 pub async fn list(store: &Store) -> Result<Vec<Generation>, Error> {
-    let select = "SELECT name, generation, fingerprint, created_at FROM secret ORDER BY 1, 2";
-    store.query(sql!(select)).await?.into_iter().map(Generation::read).collect()
+    store.query(sql!(SELECT)).await?.into_iter().map(Generation::read).collect()
+}
+
+/// The secrets that `snapshot` has recorded, and that are missing or different in `data_dir`.
+pub async fn lacking(snapshot: &Snapshot, data_dir: &Path) -> Result<Vec<PathBuf>, Error> {
+    let mut lacking = Vec::new();
+    if snapshot.contents.table("secret").is_some() {
+        for record in snapshot.query(SELECT).await? {
+            let Generation { name, number, fingerprint, .. } = Generation::read(record)?;
+            let file = KeyFile::within(data_dir, &name, number);
+            // A file with too open a mode cannot be compared, but it is there.
+            if file.read().is_ok_and(|key| key.is_none_or(|key| key.fingerprint != fingerprint)) {
+                lacking.push(file.path);
+            }
+        }
+    }
+    Ok(lacking)
 }
 
 /// Lets a rehearsal's `copy` read the secrets in `data_dir`. Those that it makes stay its own.

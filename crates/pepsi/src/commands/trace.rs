@@ -1,10 +1,11 @@
 //! `pepsi trace`: the history of a message, with all that was split from it or written for it.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use pepsi_features::queue::standing;
-use pepsi_features::queue::trace::{self, Families, Story};
+use pepsi_features::queue::trace::{Families, Search, Story};
 use pepsi_store::Row;
 use pepsi_store::history::{Event, Kind};
 
@@ -25,7 +26,9 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, path: &Path) -> Result<()> {
         let store = configuration::open_existing_store(path).await?;
-        let matches = trace::search(&store, &self.text, self.limit).await?;
+        let search =
+            Search { text: &self.text, before: None, limit: self.limit, patience: Duration::MAX };
+        let (matches, _) = search.run(&store).await?;
         ensure!(!matches.is_empty(), "the history has nothing on {:?}", self.text);
         let mut families = Families::of(&store, &matches).await?;
         while let Some((story, depth)) = families.next(&store).await? {

@@ -11,6 +11,7 @@ on_both_engines!(the_metrics_tell_what_became_of_mail);
 
 const ADA: &str = "ada@example.org";
 const HOLD: &str = "[stage-init]\nPROGRAM = hold";
+const OPEN: &str = "[pepsi-console]\nMETRICS_FROM = 127.0.0.1/32";
 
 fn get(server: &TestServer, path: &str, fields: &[&str]) -> TestResult<(u16, String)> {
     let answer =
@@ -30,7 +31,7 @@ fn the_metrics_tell_what_became_of_mail(engine: Engine) -> TestResult {
     remote.on("RCPT TO:<later@", "451 4.0.0 later").on("RCPT TO:<never@", "550 5.1.1 never");
     let rest = "BOUNCE_STAGE = kept\n[stage-kept]\nPROGRAM = hold
         [pepsi-ingress-listener-mx]\nMODE = starttls\nCERT_FILE = cert.pem\nKEY_FILE = key.pem";
-    let builder = TestServer::builder().engine(engine).config(CONSOLE);
+    let builder = TestServer::builder().engine(engine).config(CONSOLE).config(OPEN);
     let mut server = builder.config(remote.stage("init") + rest).start()?;
     let mut client = server.connect()?.hello()?;
     for recipients in
@@ -94,25 +95,37 @@ fn the_metrics_tell_what_became_of_mail(engine: Engine) -> TestResult {
 }
 
 #[test]
-fn another_machine_needs_an_operators_token_for_the_metrics() -> TestResult {
-    let server = TestServer::builder().config(HOLD).config(CONSOLE).start()?;
+fn the_metrics_need_an_operators_token_or_a_listed_client() -> TestResult {
+    let mut server = TestServer::builder().config(HOLD).config(CONSOLE).start()?;
     server.add_user("root", &["--admin"])?;
     server.add_user("ada", &[])?;
-    let status = |token: &str| {
-        let fields = ["X-Forwarded-For: 192.0.2.1", &format!("Authorization: Bearer {token}")];
-        get(&server, "/metrics", &fields).map(|answer| answer.0)
-    };
-    assert_eq!(status("wrong")?, 401);
-    assert_eq!(status(&server.api("ada")?.token)?, 401);
-    assert_eq!(status(&server.api("root")?.token)?, 200);
+    let status =
+        |server: &TestServer, fields: &[&str]| get(server, "/metrics", fields).map(|it| it.0);
+    assert_eq!(status(&server, &[])?, 401);
+    let (ada, root) = (server.api("ada")?.token, server.api("root")?.token);
+    for (token, expected) in [("wrong", 401), (&ada, 401), (&root, 200)] {
+        assert_eq!(status(&server, &[&format!("Authorization: Bearer {token}")])?, expected);
+    }
+
+    server.configure(OPEN)?;
+    server.restart()?;
+    assert_eq!(status(&server, &[])?, 200);
+    assert_eq!(status(&server, &["X-Forwarded-For: 192.0.2.1"])?, 401);
+    server.configure(&format!("{CONSOLE}\nPROXY_FROM = 127.0.0.1/32"))?;
+    server.restart()?;
+    assert_eq!(status(&server, &[])?, 401);
     Ok(())
 }
 
 #[test]
 fn readiness_says_what_is_wrong() -> TestResult {
     let short_lease = "[pepsi-dispatch]\nLEASE = 2s";
-    let mut server =
-        TestServer::builder().config(HOLD).config(CONSOLE).config(short_lease).start()?;
+    let mut server = TestServer::builder()
+        .config(HOLD)
+        .config(CONSOLE)
+        .config(OPEN)
+        .config(short_lease)
+        .start()?;
     let is_ready = |server: &TestServer| get(server, "/readyz", &[]).map(|answer| answer.0 == 200);
     wait_until("readiness", || is_ready(&server))?;
 

@@ -34,7 +34,7 @@ pub(super) struct Visit {
     pub fields: HeaderMap,
     pub input: Input,
     pub client: Client,
-    pub options: ConsoleOptions,
+    pub options: Arc<ConsoleOptions>,
     pub intake: Intake,
     throttle: Arc<Throttle>,
 }

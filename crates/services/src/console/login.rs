@@ -46,6 +46,10 @@ fn form(visit: Visit, failure: Option<Failure>) -> Response {
 }
 
 async fn log_in(visit: Visit) -> Response {
+    // Another site's form comes without our cookie, and a new one would end the browser's session.
+    if let Err(failure) = page::check_form(&visit) {
+        return page::refuse(&failure);
+    }
     match open_session(&visit).await {
         Ok(secret) => {
             let mut response = redirect(visit.input.text("back"));
@@ -58,10 +62,10 @@ async fn log_in(visit: Visit) -> Response {
 
 /// With a new secret, since somebody else may know the one before.
 async fn open_session(visit: &Visit) -> Result<Bearer, Failure> {
-    page::check_form(visit)?;
     let login: Login = visit.input.required("login").map_err(|_| Failure::wrong_password())?;
     let (store, lifetime) = (visit.intake.store(), visit.options.session_lifetime);
     let secret = visit.prove(&login).await?.open_session(store, lifetime).await?;
+    close_session(visit).await?;
     let client = visit.client.address.map(|client| client.to_string());
     tracing::info!(client, %login, "logged in to the console");
     Ok(secret)
@@ -69,11 +73,14 @@ async fn open_session(visit: &Visit) -> Result<Bearer, Failure> {
 
 async fn log_out(visit: Visit) -> Result<Response, Failure> {
     page::check_form(&visit)?;
-    if let Some(secret) = page::secret(&visit) {
-        session::close(visit.intake.store(), &secret).await?;
-    }
+    close_session(&visit).await?;
     let mut response = redirect("/login");
     Cookie::SESSION.set(&visit, &mut response, "");
     Cookie::NOTICE.set(&visit, &mut response, "You are logged out.");
     Ok(response)
+}
+
+async fn close_session(visit: &Visit) -> Result<(), Failure> {
+    let Some(secret) = page::secret(visit) else { return Ok(()) };
+    Ok(session::close(visit.intake.store(), &secret).await?)
 }

@@ -2,45 +2,42 @@
 //!
 //! Nothing here reads a body, and of decrypted mail only the header as it arrived.
 
-use pepsi_features::queue::trace::{self, Families, Story};
+use pepsi_features::queue::trace::{Families, Search, Story};
 use pepsi_features::queue::{row_to_json, trouble};
 use pepsi_mail::clean;
 use pepsi_store::Found;
 use pepsi_store::history::{Event, Kind};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 
 use super::call::Call;
 use super::failure::Failure;
 use super::operation::{Answer, Operation};
+use super::part::{self, Part};
 use super::queue::stage_names;
 
-const MATCHES: usize = 50;
-const MAX_MATCHES: usize = 500;
 const MAX_RELATIVES: usize = 50;
 const MAX_SUBJECT_CHARS: usize = 200;
 
-/// A search can read a whole table, and must leave the database's other readers to the mail.
-pub static SEARCHES: Semaphore = Semaphore::const_new(1);
-
 pub fn operations() -> Vec<Operation> {
     vec![
-        Operation::show("/search", "search", search).takes(&["q", "limit"]),
+        Operation::show("/search", "search", search).takes(&["q"]).takes(part::PARAMETERS),
         Operation::show("/messages/{id}", "message", show).takes(&["id"]),
     ]
 }
 
 async fn search(call: Call) -> Answer {
-    let limit = call.input.optional("limit")?.unwrap_or(MATCHES).clamp(1, MAX_MATCHES);
-    let Some(text) = call.input.optional::<String>("q")? else {
-        return Ok(json!({ "messages": [], "more": false }));
+    let (before, part) = (call.input.optional("after")?, Part::of(&call.input)?);
+    let Some(text) = &call.input.optional::<String>("q")? else {
+        return Ok(json!({ "messages": [], "next": null }));
     };
-    let _turn = SEARCHES.acquire().await?;
-    let (ids, mut messages) = (trace::search(call.store(), &text, limit + 1).await?, Vec::new());
-    for id in ids.iter().take(limit) {
-        messages.push(summarise(&Story::read(call.store(), *id).await?));
+    let _turn = part::SCANS.acquire().await?;
+    let search = Search { text, before, limit: part.to_read(), patience: part::SCAN_TIME };
+    let (mut ids, rest) = search.run(call.store()).await?;
+    let (next, mut messages) = (part.cut(&mut ids).copied().or(rest), Vec::new());
+    for id in ids {
+        messages.push(summarise(&Story::read(call.store(), id).await?));
     }
-    Ok(json!({ "messages": messages, "more": ids.len() > limit }))
+    Ok(json!({ "messages": messages, "next": next }))
 }
 
 async fn show(call: Call) -> Answer {

@@ -5,17 +5,17 @@
 
 mod account;
 mod api;
-pub mod call;
+mod call;
 mod cookie;
-pub mod failure;
+mod failure;
 mod filters;
 mod held;
-pub mod input;
+mod input;
 mod keys;
 mod lists;
 mod login;
 mod message;
-pub mod operation;
+mod operation;
 mod overview;
 mod owner;
 mod page;
@@ -35,16 +35,18 @@ use axum::http::Uri;
 use axum::response::Response;
 use axum::{Extension, Router};
 use failure::Failure;
+use ipnet::IpNet;
 use operation::Operation;
 use pepsi_config::options;
 use pepsi_features::account::{Throttle, ThrottleOptions};
 use pepsi_pipeline::Intake;
 
 options! {
-    #[derive(Clone, Copy)]
     pub(crate) struct ConsoleOptions {
         /// How long a login lasts.
         pub session_lifetime: Duration = "12h",
+        /// Clients that may read `/metrics` without a token. List no address that a proxy comes from.
+        pub metrics_from: Vec<IpNet>,
         pub throttle: ThrottleOptions,
     }
 }

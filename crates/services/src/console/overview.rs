@@ -29,28 +29,30 @@ async fn show(call: Call) -> Answer {
         Range::Week => (56, 180),
     };
     let (census, pipeline) = (call.store().census().await?, call.pipeline());
-    let names = in_order(&pipeline, &census.tallies);
-    let stages = names.iter().map(|name| describe(name, &pipeline, &census.tallies));
+    let tallies = census.as_ref().map(|census| &census.tallies[..]);
+    let names = in_order(&pipeline, tallies.unwrap_or_default());
+    let stages = names.iter().map(|name| describe(name, &pipeline, tallies));
     Ok(json!({
         "stages": Vec::from_iter(stages),
-        "counted_at": census.at,
-        "oldest_age": sample::oldest_age(&census),
+        "counted_at": census.as_ref().map(|census| census.at),
+        "oldest_age": census.as_ref().map(sample::oldest_age),
         "range": range.as_str(),
         "step": minutes * 60,
         "samples": sample::series(call.store(), steps, minutes).await?,
     }))
 }
 
-fn describe(name: &StageName, pipeline: &Pipeline, tallies: &[Tally]) -> Value {
+fn describe(name: &StageName, pipeline: &Pipeline, tallies: Option<&[Tally]>) -> Value {
     let stage = pipeline.stage(name);
     let edges = stage.iter().flat_map(|stage| &stage.edges);
     let exits = edges.map(|edge| json!({ "option": edge.option, "stage": *edge.stage }));
-    let counts = tallies.iter().filter(|tally| tally.stage == *name).map(tally_to_json);
+    let is_here = |tally: &&Tally| tally.stage == *name;
+    let counts = tallies.map(|all| Vec::from_iter(all.iter().filter(is_here).map(tally_to_json)));
     json!({
         "name": **name,
         "program": stage.map(|stage| stage.program.name),
         "exits": Vec::from_iter(exits),
-        "counts": Vec::from_iter(counts),
+        "counts": counts,
     })
 }
 

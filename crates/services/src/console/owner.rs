@@ -13,11 +13,16 @@ pub fn named<T: Value + PartialEq>(
     parameter: &str,
     of: fn(&Address) -> T,
 ) -> Result<Option<T>, Failure> {
-    let (named, own) = (call.input.optional(parameter)?, of(&call.user.address));
+    let address = &call.user.address;
+    let (named, own) = (call.input.optional(parameter)?, of(address));
     match named {
         _ if call.user.is_admin => Ok(named),
+        // The account ada+printer is not the account ada.
+        _ if address.canonical() != address.mailbox() => {
+            Err(Failure::forbidden(format!("{address} has no mailbox of its own.")))
+        }
         Some(other) if other != own => {
-            Err(Failure::forbidden(format!("You can only act for {}.", call.user.address)))
+            Err(Failure::forbidden(format!("You can only act for {address}.")))
         }
         _ => Ok(Some(own)),
     }

@@ -1,5 +1,9 @@
 //! One part of a long listing. Its answer's `next`, unless null, is the `after` of the next part.
 
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
 use super::failure::Failure;
 use super::input::Input;
 
@@ -7,6 +11,11 @@ const USUAL_LENGTH: usize = 50;
 const MAX_LENGTH: usize = 1000;
 
 pub const PARAMETERS: &[&str] = &["after", "limit"];
+
+/// A scan of the queue or the history must leave the database's other readers to the mail.
+pub static SCANS: Semaphore = Semaphore::const_new(1);
+/// After this, a scan answers with what it has found, and with where to go on.
+pub const SCAN_TIME: Duration = Duration::from_secs(3);
 
 pub struct Part {
     length: usize,

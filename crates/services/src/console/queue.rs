@@ -14,12 +14,10 @@ use super::call::Call;
 use super::failure::Failure;
 use super::filters::{escape_in_url, number};
 use super::input::Input;
-use super::message::{SEARCHES, describe_row};
+use super::message::describe_row;
 use super::operation::{Answer, Operation};
+use super::part::{self, Part};
 
-const PAGE_LENGTH: usize = 50;
-const MAX_PAGE_LENGTH: usize = 1000;
-const LIST_TIME: Duration = Duration::from_secs(3);
 const CHANGE_TIME: Duration = Duration::from_secs(15);
 const LISTED_REFUSALS: usize = 100;
 
@@ -62,20 +60,19 @@ fn selection(input: &Input) -> Result<Selection, Failure> {
 }
 
 async fn list(call: Call) -> Answer {
-    let selection = selection(&call.input)?;
-    let limit = call.input.optional("limit")?.unwrap_or(PAGE_LENGTH).clamp(1, MAX_PAGE_LENGTH);
-    let _turn = SEARCHES.acquire().await?;
+    let (selection, part) = (selection(&call.input)?, Part::of(&call.input)?);
+    let _turn = part::SCANS.acquire().await?;
     let (mut pages, start) = (selection.pages(call.store()).await?, Instant::now());
     let mut rows = Vec::new();
     while let Some(page) = pages.next().await? {
         rows.extend(page);
-        if rows.len() > limit || start.elapsed() > LIST_TIME {
+        if rows.len() >= part.to_read() || start.elapsed() > part::SCAN_TIME {
             break;
         }
     }
-    let next = if rows.len() > limit { Some(rows[limit - 1].row.id) } else { pages.rest() };
+    let next = part.cut(&mut rows).map(|last| last.row.id).or(pages.rest());
     Ok(json!({
-        "messages": Vec::from_iter(rows.iter().take(limit).map(describe_row)),
+        "messages": Vec::from_iter(rows.iter().map(describe_row)),
         "next": next,
         "up_to": pages.up_to,
         "stages": stage_names(&call),
@@ -107,6 +104,13 @@ async fn change(call: Call) -> Answer {
         }
     }
     let (next, up_to) = (pages.rest(), pages.up_to);
+    // That page offers all that match, which must not take the place of the ticked ones.
+    let rest = next.filter(|_| selection.ids.is_empty());
+    let mut notice = report.in_words(&action);
+    let unseen = next.map_or(0, |next| selection.ids.iter().filter(|id| **id > next).count());
+    if unseen > 0 {
+        notice += &format!(" {unseen} more were not reached; choose them again.");
+    }
     let refusals = report.refusals.iter().map(|(id, reason)| json!({ "id": id, "reason": reason }));
     Ok(json!({
         "done": report.done,
@@ -114,9 +118,9 @@ async fn change(call: Call) -> Answer {
         "refusals": Vec::from_iter(refusals),
         "next": next,
         "up_to": up_to,
-        "notice": report.in_words(&action),
-        "alarming": report.refused > 0,
-        "location": next.map(|next| page_of_the_rest(&call.input, next, up_to)),
+        "notice": notice,
+        "alarming": report.refused > 0 || unseen > 0,
+        "location": rest.map(|next| page_of_the_rest(&call.input, next, up_to)),
     }))
 }
 

@@ -1,6 +1,7 @@
 //! The metrics. Label values come from the configuration or from a fixed set, never from mail.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Extension;
@@ -9,12 +10,14 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use pepsi_features::account::token;
+use pepsi_features::queue::standing;
 use pepsi_pipeline::Intake;
 use pepsi_store::{Census, Result};
 use tokio::time::timeout;
 
 use super::exposition::{self, Exposition};
 use super::{DATABASE_PATIENCE, Monitor, Vitals, checks};
+use crate::console::{ConsoleOptions, bearer};
 use crate::ingress::free_space;
 use crate::web::Client;
 
@@ -25,12 +28,13 @@ pub async fn serve(
     State(intake): State<Intake>,
     Extension(monitor): Extension<Monitor>,
     Extension(client): Extension<Client>,
+    Extension(options): Extension<Arc<ConsoleOptions>>,
     fields: HeaderMap,
 ) -> Response {
-    match may_read(&intake, client, &fields).await {
+    match may_read(&intake, &options, client, &fields).await {
         Ok(true) => {}
         Ok(false) => {
-            let advice = "From another machine, send an operator's token as `Bearer`.\n";
+            let advice = "Send an operator's token as `Bearer`, or see METRICS_FROM.\n";
             return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], advice)
                 .into_response();
         }
@@ -40,12 +44,9 @@ pub async fn serve(
         }
     }
     let (vitals, store) = (monitor.vitals().clone(), intake.store());
-    // In a task of its own, so that a count that outlasts this request serves the next one.
-    let counter = store.clone();
-    let census = tokio::spawn(async move { counter.census().await });
     let (checks, census, expiries) = tokio::join!(
         checks(&intake, &vitals),
-        timeout(DATABASE_PATIENCE, census),
+        store.census(),
         timeout(DATABASE_PATIENCE, vitals.certificates.list(store)),
     );
 
@@ -54,7 +55,7 @@ pub async fn serve(
     resources(&mut out, &intake, &vitals);
     out.family("gauge", "ready", "Whether this check of /readyz passes.");
     checks.iter().for_each(|check| out.sample(&[("check", check.name)], u8::from(check.passes)));
-    if let Ok(Ok(Ok(census))) = census {
+    if let Ok(Some(census)) = census {
         queue(&mut out, &intake, &census);
     }
     let help = "When a certificate runs out; 0 for a stand-in.";
@@ -65,14 +66,19 @@ pub async fn serve(
     ([(CONTENT_TYPE, exposition::CONTENT_TYPE)], out.text).into_response()
 }
 
-/// This machine needs no token, and so no database.
-async fn may_read(intake: &Intake, client: Client, fields: &HeaderMap) -> Result<bool> {
-    let is_forwarded = ["forwarded", "x-forwarded-for"].iter().any(|it| fields.contains_key(*it));
-    if !is_forwarded && client.address.is_none_or(|address| address.to_canonical().is_loopback()) {
+/// Not even this machine is trusted unasked: a proxy on it need not say that it is one.
+async fn may_read(
+    intake: &Intake,
+    options: &ConsoleOptions,
+    client: Client,
+    fields: &HeaderMap,
+) -> Result<bool> {
+    let direct = client.address.filter(|_| !client.is_proxied).map(|it| it.to_canonical());
+    if direct.is_some_and(|address| options.metrics_from.iter().any(|it| it.contains(&address))) {
         return Ok(true);
     }
     let credentials = fields.get(AUTHORIZATION).and_then(|it| it.to_str().ok()).unwrap_or_default();
-    let bearer = token::verify(intake.store(), crate::console::bearer(credentials)).await?;
+    let bearer = token::verify(intake.store(), bearer(credentials)).await?;
     Ok(bearer.is_some_and(|(_, user)| user.is_admin))
 }
 
@@ -118,7 +124,7 @@ fn queue(out: &mut Exposition, intake: &Intake, census: &Census) {
     }
     let now = intake.store().now();
     for tally in &census.tallies {
-        let status = if tally.held { "held" } else { tally.status.as_str() };
+        let status = standing(tally.status, tally.held);
         let age = now.duration_since(tally.oldest).as_secs().max(0).unsigned_abs();
         cells.insert((tally.stage.to_string(), status), [tally.rows, tally.bytes, age]);
     }

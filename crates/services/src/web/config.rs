@@ -45,7 +45,7 @@ pub(super) struct Listener {
     pub public_url: Option<PublicUrl>,
     pub mta_sts: Option<Arc<Policy>>,
     /// Set if it serves the console rather than the public pages.
-    pub console: Option<ConsoleOptions>,
+    pub console: Option<Arc<ConsoleOptions>>,
 }
 
 options! {
@@ -95,8 +95,9 @@ impl Config {
         let policy = problems.absorb(Policy::read(file, site)).flatten().map(Arc::new);
         let mut listeners: Vec<Arc<Listener>> = Vec::new();
         let console = problems.absorb(file.section(CONSOLE_SECTION).read::<ConsoleOptions>());
+        let console = console.map(Arc::new);
         let public = file.sections(LISTENER_PREFIX).map(|listener| (listener, None));
-        let private = file.sections(CONSOLE_PREFIX).map(|listener| (listener, console));
+        let private = file.sections(CONSOLE_PREFIX).map(|listener| (listener, console.clone()));
         for ((name, section), console) in public.chain(private) {
             let Some((options, tls)) = problems.absorb(read_listener(section, certificates)) else {
                 continue;

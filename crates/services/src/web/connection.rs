@@ -54,6 +54,8 @@ pub struct Client {
     pub address: Option<IpAddr>,
     /// Whether its own connection, to us or to our proxy, is under TLS.
     pub is_https: bool,
+    /// Whether it comes through a proxy, of ours or one that says so.
+    pub is_proxied: bool,
 }
 
 struct Connection {
@@ -126,9 +128,11 @@ impl Connection {
         let is_forwarded_https = self.listener.is_proxy(self.peer)
             && head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
         let is_https = self.listener.tls.is_some() || is_forwarded_https;
-        head.extensions.insert(Client { address: client.or(self.peer), is_https });
-        if let Some(options) = self.listener.console {
-            head.extensions.insert(options);
+        let is_proxied = self.listener.is_proxy(self.peer)
+            || ["forwarded", "x-forwarded-for"].iter().any(|it| head.headers.contains_key(*it));
+        head.extensions.insert(Client { address: client.or(self.peer), is_https, is_proxied });
+        if let Some(options) = &self.listener.console {
+            head.extensions.insert(options.clone());
         }
 
         // In a task of its own, so that a client that hangs up cannot stop a handler halfway.

@@ -1,4 +1,4 @@
-//! The web listeners, public or of the [`crate::console`]:
+//! The web listeners, public or of the console:
 //! HTTP/1.1, in the clear or under TLS, by itself or behind a proxy.
 //!
 //! `connection` bounds every request and gives every answer its security fields; `page` renders

@@ -24,10 +24,10 @@ impl Load {
                 "the tables are not those of schema version {version}"
             )));
         }
+        make_folder(&settings.data_dir)?;
         let session = match &settings.database {
             Some(url) => Session::postgres(url).await?,
             None => {
-                make_folder(&settings.data_dir)?;
                 sqlite::create_file(&settings.data_dir)?;
                 Session::sqlite_alone(&settings.data_dir)?
             }
@@ -44,7 +44,7 @@ impl Load {
     }
 
     pub async fn insert(&self, table: &str, rows: &[Vec<Value>]) -> Result<()> {
-        let found = self.expected.tables.iter().find(|it| it.name == table);
+        let found = self.expected.table(table);
         let found = found.ok_or_else(|| Error::Data(format!("there is no table {table}")))?;
         let places = Vec::from_iter((1..=found.columns.len()).map(|place| format!("${place}")));
         let (columns, places) = (found.column_list(), places.join(", "));

@@ -14,7 +14,7 @@ pub use load::Load;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Session, sqlite};
-use crate::{Error, Result, Settings, Value};
+use crate::{Error, Record, Result, Settings, Value};
 
 /// A batch ends once it has this many rows or bytes.
 const BATCH_ROWS: usize = 2000;
@@ -42,7 +42,11 @@ impl Contents {
 
     /// The rows of the queue.
     pub fn messages(&self) -> u64 {
-        self.tables.iter().find(|table| table.name == "workqueue").map_or(0, |table| table.rows)
+        self.table("workqueue").map_or(0, |table| table.rows)
+    }
+
+    pub fn table(&self, name: &str) -> Option<&Table> {
+        self.tables.iter().find(|table| table.name == name)
     }
 }
 
@@ -77,8 +81,12 @@ impl Snapshot {
             return Err(Error::Data("Pepsi has never used this database".into()));
         }
         let mut foreign_tables = schema::table_names(&session).await?;
-        foreign_tables.retain(|name| contents.tables.iter().all(|table| table.name != *name));
+        foreign_tables.retain(|name| contents.table(name).is_none());
         Ok(Self { session, contents, foreign_tables })
+    }
+
+    pub async fn query(&self, select: &str) -> Result<Vec<Record>> {
+        self.session.query(select).await
     }
 
     /// Hands over every row of every table, in batches.

@@ -114,10 +114,18 @@ impl Session {
         Ok(())
     }
 
+    pub async fn query(&self, select: &str) -> Result<Vec<Record>> {
+        let mut all = Vec::new();
+        let keep = async |row| -> Result<()> {
+            all.push(Record::new(row));
+            Ok(())
+        };
+        self.stream(select, keep).await?;
+        Ok(all)
+    }
+
     /// The first column of every row.
     pub async fn column<T: crate::Column>(&self, select: &str) -> Result<Vec<T>> {
-        let mut all = Vec::new();
-        self.stream(select, async |row| Record::new(row).take().map(|it| all.push(it))).await?;
-        Ok(all)
+        self.query(select).await?.into_iter().map(|mut record| record.take()).collect()
     }
 }

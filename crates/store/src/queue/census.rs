@@ -2,63 +2,116 @@
 //!
 //! Counting reads every row, and an index or a running total would cost every message something.
 //! So a count is kept for a multiple of the time that it took: a short queue's is always fresh, and
-//! a long one's takes a fixed share of one reader, however many people watch.
+//! a long one's takes a small share of one reader, however many people watch.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use jiff::Timestamp;
+use tokio::time::{Instant, timeout_at};
 
-use crate::{Result, Store, Tally};
+use crate::{Error, Result, Store, Tally};
 
 const REST_FACTOR: u32 = 50;
-/// After a count that took longer, callers get that one while the next is made.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// A count that was slow because the database stalled must not stand for hours.
+const MAX_REST: Duration = Duration::from_secs(120);
+/// Nobody waits for a count that has been running this long.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Census {
     pub at: Timestamp,
     pub tallies: Vec<Tally>,
-    began: Instant,
-    took: Duration,
 }
 
+/// Has the newest count, running or finished.
 #[derive(Default)]
-pub(crate) struct Counting {
-    latest: Mutex<Option<Census>>,
-    turn: tokio::sync::Mutex<()>,
+pub(crate) struct Counting(Mutex<Option<Count>>);
+
+#[derive(Clone)]
+struct Count {
+    /// With the time at which it goes stale.
+    result: Shared<BoxFuture<'static, Result<(Census, Instant)>>>,
+    began: Instant,
+    earlier: Option<Census>,
 }
 
 impl Store {
-    /// [`Store::tallies`], as of a little while ago.
-    pub async fn census(&self) -> Result<Census> {
-        let slow = self.latest_census().clone().filter(|census| census.took > PATIENCE);
-        let Some(census) = slow else { return self.count_if_stale().await };
-        if !census.is_fresh() && self.0.counting.turn.try_lock().is_ok() {
-            let store = self.clone();
-            tokio::spawn(async move { store.count_if_stale().await });
-        }
-        Ok(census)
-    }
-
-    async fn count_if_stale(&self) -> Result<Census> {
-        let _turn = self.0.counting.turn.lock().await;
-        if let Some(census) = self.latest_census().clone().filter(Census::is_fresh) {
-            return Ok(census);
-        }
-        let (began, at) = (Instant::now(), self.now());
-        let tallies = self.tallies().await?;
-        let census = Census { at, tallies, began, took: began.elapsed() };
-        Ok(self.latest_census().insert(census).clone())
-    }
-
-    fn latest_census(&self) -> MutexGuard<'_, Option<Census>> {
-        self.0.counting.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    /// [`Store::tallies`], as of a little while ago. None while a slow first count is running.
+    pub async fn census(&self) -> Result<Option<Census>> {
+        let store = self.clone();
+        let work = async move { Ok(Census { at: store.now(), tallies: store.tallies().await? }) };
+        self.0.counting.get(Instant::now(), PATIENCE, work.boxed()).await
     }
 }
 
-impl Census {
-    fn is_fresh(&self) -> bool {
-        self.began.elapsed() < self.took * REST_FACTOR
+type Work = BoxFuture<'static, Result<Census>>;
+
+impl Counting {
+    async fn get(&self, now: Instant, patience: Duration, work: Work) -> Result<Option<Census>> {
+        let Count { result, began, earlier } = self.renew(now, work);
+        match timeout_at(began + patience, result).await {
+            Ok(result) => result.map(|(census, _)| Some(census)),
+            Err(_) => Ok(earlier),
+        }
+    }
+
+    /// Starts `work`, unless a count is running or fresh.
+    fn renew(&self, now: Instant, work: Work) -> Count {
+        let mut newest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut earlier = None;
+        if let Some(count) = &*newest {
+            match count.result.clone().now_or_never() {
+                Some(Ok((census, stale_at))) if stale_at <= now => earlier = Some(census),
+                Some(Err(_)) => {}
+                _ => return count.clone(),
+            }
+        }
+        let began = Instant::now();
+        // In a task of its own, so that a count that outlasts its caller serves the next one.
+        let task = tokio::spawn(async move {
+            let census = work.await?;
+            Ok((census, Instant::now() + MAX_REST.min(began.elapsed() * REST_FACTOR)))
+        });
+        let result =
+            task.map(|end| end.unwrap_or_else(|it| Err(Error::Unavailable(it.to_string()))));
+        newest.insert(Count { result: result.boxed().shared(), began, earlier }).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn one_count_runs_at_a_time_and_nobody_has_to_wait_for_it() {
+        let (counting, start) = (Counting::default(), Instant::now());
+        let (much_later, for_ever) = (start + MAX_REST * 10, MAX_REST);
+        let census = |second| Census { at: Timestamp::constant(second, 0), tallies: Vec::new() };
+        let get = async |now, patience, work| {
+            let census = counting.get(now, patience, work).await;
+            census.map(|census| census.map(|it| it.at.as_second()))
+        };
+        let quick = |second| std::future::ready(Ok(census(second))).boxed();
+        let slow = || {
+            let (finish, finished) = oneshot::channel();
+            (finish, finished.map(Result::unwrap).boxed())
+        };
+
+        let (finish, first) = slow();
+        assert_eq!(get(start, Duration::ZERO, first).await, Ok(None));
+        assert!(finish.send(Ok(census(1))).is_ok());
+        assert_eq!(get(start, for_ever, quick(0)).await, Ok(Some(1)));
+        assert_eq!(get(start, for_ever, quick(0)).await, Ok(Some(1)));
+
+        let (finish, second) = slow();
+        assert_eq!(get(much_later, Duration::ZERO, second).await, Ok(Some(1)));
+        assert!(finish.send(Err(Error::Stale)).is_ok());
+        assert_eq!(get(much_later, for_ever, quick(0)).await, Err(Error::Stale));
+        assert_eq!(get(much_later, for_ever, quick(3)).await, Ok(Some(3)));
     }
 }

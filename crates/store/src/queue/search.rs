@@ -13,6 +13,7 @@ pub struct Filter {
     /// Any of these.
     pub statuses: Vec<Status>,
     pub arrived_before: Option<Timestamp>,
+    pub up_to: Option<QueueId>,
 }
 
 impl Filter {
@@ -20,6 +21,7 @@ impl Filter {
         self.stage.as_ref().is_none_or(|stage| *stage == row.stage)
             && (self.statuses.is_empty() || self.statuses.contains(&row.status))
             && self.arrived_before.is_none_or(|time| row.arrived_at < time)
+            && self.up_to.is_none_or(|id| row.id <= id)
     }
 }
 
@@ -57,6 +59,12 @@ impl Store {
             .pop())
     }
 
+    /// The id that comes `count` rows after `after`, if there are so many.
+    pub async fn row_ahead(&self, after: QueueId, count: usize) -> Result<Option<QueueId>> {
+        let select = "SELECT id FROM workqueue WHERE id > $1 ORDER BY id LIMIT 1 OFFSET $2";
+        Ok(self.query_column(sql!(select, after, count.saturating_sub(1))).await?.pop())
+    }
+
     /// A page of matching rows in the order of their ids, starting behind `after`.
     pub async fn rows(&self, filter: &Filter, after: QueueId, limit: usize) -> Result<Vec<Found>> {
         let mut params: Vec<Value> = vec![limit.into(), after.into()];
@@ -70,6 +78,9 @@ impl Store {
         }
         if let Some(time) = filter.arrived_before {
             require("arrived_at <", time.into());
+        }
+        if let Some(id) = filter.up_to {
+            require("id <=", id.into());
         }
         if !filter.statuses.is_empty() {
             let words: Vec<_> =

@@ -3,25 +3,29 @@
 //! A file's name says where it lies relative to `DATA_DIR` or the configuration, so that it follows
 //! them to another place. No file is ever overwritten.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::{Group, Uid, User};
 use serde::{Deserialize, Serialize};
+
+use super::access::Access;
 
 pub const CONFIGURATION: &str = "pepsi.conf";
 /// The folders of `DATA_DIR` that are saved whole.
 pub const KEY_FOLDERS: [&str; 2] = ["secrets", "dkim"];
+/// Begins the name of a file that is neither in `DATA_DIR` nor beside the configuration.
+const ELSEWHERE: &str = "root/";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Label {
     pub name: String,
-    mode: u32,
-    user: Option<String>,
-    group: Option<String>,
+    #[serde(flatten)]
+    access: Access,
+    /// For its folder, if that has to be made.
+    folder: Option<Access>,
 }
 
 pub struct Saved {
@@ -38,12 +42,10 @@ pub struct Places {
 impl Places {
     pub fn save(&self, path: &Path) -> Result<Saved> {
         let read = || -> Result<Saved> {
-            let metadata = fs::metadata(path)?;
             let label = Label {
                 name: self.name_of(path)?,
-                mode: metadata.mode() & 0o777,
-                user: User::from_uid(metadata.uid().into())?.map(|user| user.name),
-                group: Group::from_gid(metadata.gid().into())?.map(|group| group.name),
+                access: Access::of(path)?,
+                folder: Access::of_closed_folder(path)?,
             };
             Ok(Saved { label, content: fs::read(path)? })
         };
@@ -52,8 +54,8 @@ impl Places {
 
     /// In the order in which they are tried.
     fn roots(&self) -> [(&str, &Path); 3] {
-        let beside = self.configuration.parent().unwrap_or(Path::new("/"));
-        [("data/", &self.data_dir), ("config/", beside), ("root/", Path::new("/"))]
+        let beside = folder_of(&self.configuration);
+        [("data/", &self.data_dir), ("config/", beside), (ELSEWHERE, Path::new("/"))]
     }
 
     fn name_of(&self, path: &Path) -> Result<String> {
@@ -77,6 +79,12 @@ impl Places {
         });
         path.with_context(|| format!("the backup has a file with the unusable name {name:?}"))
     }
+
+    /// Where a file from elsewhere goes if the configuration is not the one that named it.
+    pub fn aside(&self, path: &Path) -> PathBuf {
+        let relative = path.strip_prefix("/").unwrap_or(path);
+        folder_of(&self.configuration).join("restored").join(relative)
+    }
 }
 
 fn without_dots(path: &Path) -> PathBuf {
@@ -92,6 +100,14 @@ fn without_dots(path: &Path) -> PathBuf {
 impl Saved {
     pub fn is_in_data_dir(&self) -> bool {
         self.label.name.starts_with("data/")
+    }
+
+    pub fn is_from_elsewhere(&self) -> bool {
+        self.label.name.starts_with(ELSEWHERE)
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        fs::read(path).is_ok_and(|content| content == self.content)
     }
 
     /// The restored database would be of no use with another secret.
@@ -125,17 +141,17 @@ impl Saved {
     }
 
     fn write(&self, path: &Path) -> Result<()> {
-        let folder_mode = if self.is_in_data_dir() { 0o700 } else { 0o755 };
-        DirBuilder::new().recursive(true).mode(folder_mode).create(folder_of(path))?;
+        let (folder, is_private) = (folder_of(path), self.is_in_data_dir());
+        if !folder.exists() {
+            let mode = if is_private { 0o700 } else { 0o755 };
+            DirBuilder::new().recursive(true).mode(mode).create(folder)?;
+            if let Some(access) = self.label.folder.as_ref().filter(|_| !is_private) {
+                access.give_to(&File::open(folder)?)?;
+            }
+        }
         let mut draft = draft_for(path)?;
         draft.write_all(&self.content)?;
-        if Uid::effective().is_root() {
-            let Label { user, group, .. } = &self.label;
-            let user = user.as_deref().map(User::from_name).transpose()?.flatten();
-            let group = group.as_deref().map(Group::from_name).transpose()?.flatten();
-            fchown(&draft, user.map(|it| it.uid.as_raw()), group.map(|it| it.gid.as_raw()))?;
-        }
-        draft.as_file().set_permissions(Permissions::from_mode(self.label.mode & 0o777))?;
+        self.label.access.give_to(draft.as_file())?;
         publish(draft, path)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It runs beside a server and holds nothing up. The archive gets its name only once it is whole.
 
+mod access;
 mod archive;
 mod files;
 mod format;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use files::Places;
 use format::Manifest;
 use pepsi_config::ConfigFile;
+use pepsi_features::secret;
 use pepsi_store::Value;
 use pepsi_store::dump::{Contents, Snapshot, Table};
 
@@ -29,24 +31,25 @@ const PIPE: &str = "-";
 pub async fn run(config: &Path, target: &Path) -> Result<()> {
     // Reading the configuration is what finds the files that it names.
     let problems = Configuration::read(config).err();
+    let mut gaps = Vec::from_iter(problems.map(|it| format!("perhaps files named here:\n{it}")));
     if target == Path::new(PIPE) {
         ensure!(!io::stdout().is_terminal(), "a backup is not written to a terminal");
         // As text, since a broken pipe, which other commands forgive, is a failure here.
-        write(config, io::stdout()).await.map_err(|error| anyhow!("{error:#}"))?;
+        write(config, io::stdout(), &mut gaps).await.map_err(|error| anyhow!("{error:#}"))?;
     } else {
         let name = target.display();
         ensure!(target.symlink_metadata().is_err(), "{name} exists; a backup replaces no file");
         let draft = files::draft_for(target).with_context(|| format!("cannot write {name}"))?;
-        let manifest = write(config, draft.as_file()).await?;
+        let manifest = write(config, draft.as_file(), &mut gaps).await?;
         files::publish(draft, target).with_context(|| format!("cannot write {name}"))?;
         say!("saved {} and {} file(s)", describe(&manifest.database), manifest.files.len())?;
     }
-    problems.map_or(Ok(()), |problems| {
-        Err(anyhow!("the backup is written, but may lack files that are named here:\n{problems}"))
-    })
+    ensure!(gaps.is_empty(), "the backup is written, but lacks {}", gaps.join("\nand "));
+    Ok(())
 }
 
-async fn write(config: &Path, output: impl Write) -> Result<Manifest> {
+/// Adds to `gaps` what the backup should have, and has not.
+async fn write(config: &Path, output: impl Write, gaps: &mut Vec<String>) -> Result<Manifest> {
     let (site, settings) = configuration::store_settings(&ConfigFile::read(config)?)?;
     let places = Places { configuration: path::absolute(config)?, data_dir: site.data_dir.clone() };
     let named = pepsi_config::file::read_so_far();
@@ -58,6 +61,9 @@ async fn write(config: &Path, output: impl Write) -> Result<Manifest> {
     // After the snapshot, so that every secret that it knows of is there.
     for path in key_files(&site.data_dir)?.difference(&named) {
         saved.push(places.save(path)?);
+    }
+    for path in secret::lacking(&snapshot, &site.data_dir).await? {
+        gaps.push(format!("a secret: {} is missing, or not the database's", path.display()));
     }
     let labels = saved.iter().map(|file| file.label.clone()).collect();
     let manifest = Manifest::new(labels, snapshot.contents.clone());

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use pepsi_config::{ConfigFile, text};
@@ -41,12 +41,8 @@ pub async fn run(config: &Path, source: &Path) -> Result<()> {
     }
     let (site, settings) = configuration::store_settings(&configuration_for(config, &files)?)?;
     let places = Places { configuration: path::absolute(config)?, data_dir: site.data_dir.clone() };
-    let mut placed = Vec::new();
-    for file in &files {
-        placed.push((file, places.path_of(&file.label.name)?));
-    }
     let (inside, outside): (Vec<_>, Vec<_>) =
-        placed.into_iter().partition(|(file, _)| file.is_in_data_dir());
+        place(&files, &places)?.into_iter().partition(|(file, _)| file.is_in_data_dir());
 
     let as_user = privileges::act_as_user(&site)?;
     let load = Load::begin(&settings, &manifest.database).await?;
@@ -79,6 +75,26 @@ fn configuration_for(path: &Path, files: &[Saved]) -> Result<ConfigFile> {
     let saved = files.iter().find(|file| file.label.name == CONFIGURATION);
     let saved = saved.context("the backup has no configuration")?;
     Ok(ConfigFile::parse(path, &text::decode(&saved.content))?)
+}
+
+/// Each file with its path, outer folders first. A restore into a place of the operator's choosing,
+/// such as a trial, writes nothing outside it.
+fn place<'a>(files: &'a [Saved], places: &Places) -> Result<Vec<(&'a Saved, PathBuf)>> {
+    let config = &places.configuration;
+    let is_the_backups = |file: &Saved| file.label.name == CONFIGURATION && file.is_at(config);
+    let is_chosen = config.exists() && !files.iter().any(is_the_backups);
+    let mut placed = Vec::new();
+    for file in files {
+        let mut path = places.path_of(&file.label.name)?;
+        if is_chosen && file.is_from_elsewhere() && !file.is_at(&path) {
+            let aside = places.aside(&path);
+            eprintln!("warning: the backup's {} goes to {}", path.display(), aside.display());
+            path = aside;
+        }
+        placed.push((file, path));
+    }
+    placed.sort_by_key(|(_, path)| path.components().count());
+    Ok(placed)
 }
 
 async fn load_rows(archive: &mut Reader<'_, Input>, load: &Load, total: u64) -> Result<()> {

@@ -1,11 +1,24 @@
-//! What `pepsi restore` refuses, and what it must go on reading.
+//! What `pepsi backup` and `restore` refuse, and what the latter must go on reading.
 
 use super::*;
 
 on_both_engines!(
+    a_backup_without_its_secret_is_no_success,
     a_refused_restore_changes_nothing,
     a_backup_of_the_first_schema_is_brought_up_to_date,
 );
+
+fn a_backup_without_its_secret_is_no_success(engine: Engine) -> TestResult {
+    let server = holding(engine).build()?;
+    server.run(&["keys", "generate", ADA])?;
+    let complaint = |name| server.run_failing(&["backup", &server.path(name).to_string_lossy()]);
+    server.write_file("data/secrets/keys.1", "another")?;
+    assert!(complaint("different.tar")?.contains("lacks a secret"));
+    fs::remove_file(server.path("data/secrets/keys.1"))?;
+    assert!(complaint("missing.tar")?.contains("keys.1 is missing"));
+    assert!(server.path("missing.tar").exists());
+    Ok(())
+}
 
 fn a_refused_restore_changes_nothing(engine: Engine) -> TestResult {
     let old = holding(Engine::Sqlite).start()?;

@@ -2,6 +2,7 @@
 
 mod damage;
 mod migrate;
+mod places;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

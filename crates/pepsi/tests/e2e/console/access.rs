@@ -26,6 +26,10 @@ fn a_session_ends_when_it_should(engine: Engine) -> TestResult {
     first.post("/logout", &[])?;
     assert!(!is_logged_in(&first)? && is_logged_in(&second)?);
 
+    let replaced = server.log_in("ada")?;
+    replaced.post("/login", &[("login", "ada"), ("password", CONSOLE_PASSWORD)])?;
+    assert!(!is_logged_in(&replaced)?);
+
     server.run(&["user", "disable", "ada"])?;
     server.run(&["user", "enable", "ada"])?;
     assert!(!is_logged_in(&second)?);
@@ -59,6 +63,7 @@ fn forms_need_their_key_and_guessing_is_stopped() -> TestResult {
     for path in ["/login", "/logout", "/account/password"] {
         let answer = with_wrong_key.post(path, &login(CONSOLE_PASSWORD))?;
         assert!(answer.status == 403 && answer.text().contains("out of date"), "{path}");
+        assert_eq!(answer.header("Set-Cookie"), "", "{path}");
     }
     let fields = [&format!("Cookie: {}", ada.cookie), "Sec-Fetch-Site: same-site"];
     let form = format!("form_key={}", ada.form_key);
@@ -69,6 +74,33 @@ fn forms_need_their_key_and_guessing_is_stopped() -> TestResult {
     assert!(!is_logged_in(&visitor)?, "the cookie from before the login stays worthless");
     assert_eq!(visitor.post("/login", &login("guess"))?.status, 403);
     assert_eq!(visitor.post("/login", &login(CONSOLE_PASSWORD))?.status, 429);
+    Ok(())
+}
+
+#[test]
+fn under_tls_the_cookie_is_for_this_host_alone() -> TestResult {
+    let tls = format!("{CONSOLE}\nMODE = tls\nCERT_FILE = cert.pem\nKEY_FILE = key.pem");
+    let server = start(Engine::default(), &tls)?;
+    let ada = Session::over_tls(server.console_address()?)?.log_in("ada")?;
+    assert!(ada.cookie.starts_with("__Host-pepsi_session=") && is_logged_in(&ada)?);
+    let field = ada.get("/login")?.header("Set-Cookie");
+    assert!(field.ends_with("; Path=/; HttpOnly; SameSite=Lax; Secure"), "{field}");
+    let plain = Session { cookie: ada.cookie.replace("__Host-", ""), ..ada.clone() };
+    assert!(!is_logged_in(&plain)?);
+    ada.post("/logout", &[])?;
+    assert!(!is_logged_in(&ada)?);
+    Ok(())
+}
+
+#[test]
+fn an_account_with_a_detail_does_not_get_the_plain_mailbox() -> TestResult {
+    let server = start(Engine::default(), "")?;
+    server.add_user("ada+printer", &[])?;
+    let (ada, printer) = (server.log_in("ada")?, server.log_in("ada+printer")?);
+    for path in ["/held", "/whitelist", "/settings", "/vacation"] {
+        assert_eq!((ada.get(path)?.status, printer.get(path)?.status), (200, 403), "{path}");
+    }
+    assert_eq!(printer.post("/whitelist/add", &[("sender", "@far.test")])?.status, 403);
     Ok(())
 }
 

@@ -8,4 +8,5 @@ mod lists;
 mod mailbox;
 mod overview;
 mod queue;
+mod scans;
 mod site;

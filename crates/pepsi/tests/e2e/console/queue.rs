@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::site;
 use crate::support::*;
 
 const HOLDING: &str = "
@@ -73,6 +74,9 @@ fn the_api_lists_changes_and_traces(engine: Engine) -> TestResult {
     let outcomes = [2, 1, 0].map(|index| &found["messages"][index]["outcomes"]);
     assert_eq!(json!(outcomes), json!([["delivered"], ["deleted"], ["bounced"]]));
     assert_eq!(ids(&api.get("/search?q=CY@far.test")?), [all[1]]);
+    assert_eq!(site::whole_column(&api, "/search?q=one@example.org&", "messages", "id")?.len(), 3);
+    let page = server.log_in("root")?.page("/search?q=one@example.org&limit=2")?;
+    assert!(page.contains(&format!("after={}\" rel=\"next\"", all[1])), "{page}");
     let story = api.get(&format!("/messages/{}", all[1]))?;
     assert!(story["events"].to_string().contains("delete by root with the token root"));
     assert_eq!(api.send("GET", "/messages/999", &Value::Null)?.0, 404);
@@ -94,6 +98,41 @@ fn bulk_work_goes_on_where_it_stopped(engine: Engine) -> TestResult {
     assert_eq!(Vec::from_iter(server.queue()?.into_iter().map(|row| row.id)), [late]);
     assert!(server.run(&["trace", &up_to])?.contains("delete by root in the console"));
     Ok(())
+}
+
+#[test]
+fn ticked_messages_that_remain_do_not_turn_into_all() -> TestResult {
+    let (server, all) = start(Engine::default(), &FakeMx::start()?, &["bo@far.test"; 203])?;
+    let ticked = Vec::from_iter(all[..202].iter().map(i64::to_string));
+    let mut form = vec![("limit", "1"), ("back", "/queue")];
+    form.extend(ticked.iter().map(|id| ("id", id.as_str())));
+    let answer = server.log_in("root")?.post("/queue/delete", &form)?;
+    assert_eq!(answer.header("Location"), "/queue");
+    assert!(answer.header("Set-Cookie").contains("%202%20more%20were%20not%20reached"));
+    assert_eq!(server.queue()?.len(), 3);
+    Ok(())
+}
+
+#[test]
+fn deferred_mail_is_held_retried_and_rerouted() -> TestResult {
+    let (remote, other) = (FakeMx::start()?, FakeMx::start()?);
+    remote.on("RCPT TO:<", "451 4.3.0 later");
+    let server = TestServer::builder().config(remote.stage("init")).config("RETRY = 1d");
+    let server = server.config(other.stage("other")).config(CONSOLE).start()?;
+    server.add_user("root", &["--admin"])?;
+    let kept = server.send("ada@example.org", &["bo@far.test"], HELLO)?;
+    server.send("ada@example.org", &["cy@far.test"], HELLO)?;
+    server.wait_for_queue(|rows| rows.iter().all(|row| row.status == "paused"))?;
+    remote.behave();
+
+    let root = server.log_in("root")?;
+    assert_eq!(root.submit("/queue/hold", &[("id", &kept)])?, "Held 1 message.");
+    assert_eq!(root.submit("/queue/retry", &[("all", "yes")])?, "Retrying 1 message.");
+    assert_eq!(remote.next_message()?.rcpt_to, ["cy@far.test"]);
+    let form = [("id", kept.as_str()), ("stage", "init"), ("to_stage", "other")];
+    assert_eq!(root.submit("/queue/reroute", &form)?, "Rerouted 1 message.");
+    assert_eq!(other.next_message()?.rcpt_to, ["bo@far.test"]);
+    server.wait_for_empty_queue()
 }
 
 #[test]

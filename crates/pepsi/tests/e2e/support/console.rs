@@ -22,6 +22,7 @@ pub const CONSOLE_PASSWORD: &str = "tall green window";
 #[derive(Clone)]
 pub struct Session {
     pub address: SocketAddr,
+    pub is_tls: bool,
     /// As `name=value`.
     pub cookie: String,
     pub form_key: String,
@@ -40,12 +41,7 @@ impl TestServer {
     }
 
     pub fn log_in(&self, login: &str) -> TestResult<Session> {
-        let mut session = Session::anonymous(self.console_address()?)?;
-        let answer = session.post("/login", &[("login", login), ("password", CONSOLE_PASSWORD)])?;
-        ensure!(answer.status == 303, "the login failed: {}", answer.text());
-        session.cookie = cookie(&answer);
-        session.form_key = form_key(&session.get("/account")?)?;
-        Ok(session)
+        Session::anonymous(self.console_address()?)?.log_in(login)
     }
 
     /// Makes a token that is named like the login.
@@ -69,8 +65,25 @@ impl TestServer {
 impl Session {
     /// Has seen the login form.
     pub fn anonymous(address: SocketAddr) -> TestResult<Self> {
-        let form = Fetch::connect(address)?.send("GET /login", &[], "")?;
-        Ok(Self { address, cookie: cookie(&form), form_key: form_key(&form)? })
+        Self::open(address, false)
+    }
+
+    pub fn over_tls(address: SocketAddr) -> TestResult<Self> {
+        Self::open(address, true)
+    }
+
+    fn open(address: SocketAddr, is_tls: bool) -> TestResult<Self> {
+        let blank = Self { address, is_tls, cookie: String::new(), form_key: String::new() };
+        let form = blank.get("/login")?;
+        Ok(Self { cookie: cookie(&form), form_key: form_key(&form)?, ..blank })
+    }
+
+    pub fn log_in(mut self, login: &str) -> TestResult<Self> {
+        let answer = self.post("/login", &[("login", login), ("password", CONSOLE_PASSWORD)])?;
+        ensure!(answer.status == 303, "the login failed: {}", answer.text());
+        self.cookie = cookie(&answer);
+        self.form_key = form_key(&self.get("/account")?)?;
+        Ok(self)
     }
 
     pub fn get(&self, path: &str) -> TestResult<Fetched> {
@@ -102,7 +115,9 @@ impl Session {
     }
 
     fn send(&self, request: &str, body: &str) -> TestResult<Fetched> {
-        Fetch::connect(self.address)?.send(request, &[&format!("Cookie: {}", self.cookie)], body)
+        let fetch = Fetch::connect(self.address)?;
+        let fetch = if self.is_tls { fetch.with_tls()? } else { fetch };
+        fetch.send(request, &[&format!("Cookie: {}", self.cookie)], body)
     }
 }
 

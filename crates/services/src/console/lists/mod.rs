@@ -76,7 +76,12 @@ async fn create(call: Call) -> Answer {
 
 async fn show(call: Call) -> Answer {
     let list = named(&call).await?;
-    let describe = |Setting { name, chosen, doc }: Setting| json!({ "name": name, "value": chosen, "default": doc.default, "kind": doc.kind, "help": doc.help });
+    let describe = |Setting { name, chosen, doc }: Setting| {
+        json!({
+            "name": name, "value": chosen, "default": doc.default, "kind": doc.kind,
+            "help": doc.help,
+        })
+    };
     let settings = Vec::from_iter(list.all_settings().into_iter().map(describe));
     Ok(json!({ "list": summary(&call, &list).await?, "settings": settings }))
 }
