@@ -4,6 +4,7 @@ use std::fmt;
 
 use pepsi_config::{choose, value};
 use pepsi_crypto::{Certificate, Purpose};
+use pepsi_features::discovery;
 use pepsi_features::keys::{self, PeerKey};
 use pepsi_mail::Address;
 use pepsi_mail::state::{KeySource, Protection, ProtectionOutcome, Trust};
@@ -72,6 +73,12 @@ impl Plan {
             let keys = own.into_iter().map(ranked).collect();
             return Ok(Self::with_best(keys, &keys::owner(address), author, run));
         }
+        // Before the keys: a look-up that ended between the two reads would else seem to have
+        // found none, and the message would leave in the clear.
+        let freshness = match run.options.discover && !context.site.is_local(address.domain()) {
+            true => Some(discovery::freshness(context.store, address).await?),
+            false => None,
+        };
         let mut peers = keyring.peer_keys(context.store, address).await?;
         let mut owner = address.clone();
         // The key of `bo@` serves `bo+detail@` as well, unless that has one of its own.
@@ -81,13 +88,10 @@ impl Plan {
         }
         let plan = Self::with_best(peers, &owner, author, run);
         let trust = plan.key().map(|(_, trust)| trust);
-        if !run.options.discover
-            || context.site.is_local(address.domain())
-            || trust >= Some(Trust::Pinned)
-        {
-            return Ok(plan);
-        }
-        run.with_discovery(plan, address, writes).await
+        Ok(match freshness.filter(|_| trust < Some(Trust::Pinned)) {
+            Some(freshness) => run.with_discovery(plan, freshness, address, writes),
+            None => plan,
+        })
     }
 
     /// `keys` has the best first. Among equals, one that the author can sign for wins.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use pepsi_features::discovery::{self, Freshness, Need};
 use pepsi_mail::Address;
 use pepsi_mail::state::Trust;
-use pepsi_pipeline::{Defer, Next, Outcome};
+use pepsi_pipeline::{Next, Outcome};
 use pepsi_store::{Transaction, later};
 
 use super::Run;
@@ -21,18 +21,19 @@ pub enum Wait {
 impl Run<'_> {
     /// What becomes of a `plan` that was made from the stored keys. A key that is due to be
     /// refreshed is used, and the request goes into `writes`.
-    pub(super) async fn with_discovery(
+    pub(super) fn with_discovery(
         &self,
         plan: Plan,
+        freshness: Freshness,
         address: &Address,
         writes: &mut Transaction,
-    ) -> Result<Plan, Defer> {
+    ) -> Plan {
         let (now, give_up_at) = (self.context.now, self.give_up_at());
         let parked_at = discovery::parked_at(&self.message.state, address);
         let lacks_key = matches!(plan, Plan::Fall(Lack::NoKey(_)));
         let trust = plan.key().map(|(_, trust)| trust);
         let look_up = || Plan::Wait(Wait::ForLookUp(address.clone()));
-        Ok(match discovery::freshness(self.context.store, address).await? {
+        match freshness {
             Freshness::Failed { error, retry_at } if lacks_key => match now < give_up_at {
                 true => Plan::Wait(Wait::AfterFailure { error, retry_at }),
                 false => Plan::Fall(Lack::Undiscovered(error)),
@@ -49,7 +50,7 @@ impl Run<'_> {
                 discovery::request(writes, address, Need::Encrypt, now);
                 plan
             }
-        })
+        }
     }
 
     pub(super) fn wait(&self, wait: &Wait) -> Outcome {
