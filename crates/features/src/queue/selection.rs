@@ -62,6 +62,11 @@ pub struct Pages<'a> {
 }
 
 impl Selection {
+    /// For a listing, which must not seem empty because a row has just made way for a newer one.
+    pub fn with_newer_rows(self) -> Self {
+        Self { up_to: Some(QueueId(i64::MAX)), ..self }
+    }
+
     pub async fn pages<'a>(&'a self, store: &'a Store) -> Result<Pages<'a>> {
         let up_to = match self.up_to {
             Some(id) => id,

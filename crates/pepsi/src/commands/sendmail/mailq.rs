@@ -34,7 +34,7 @@ pub async fn run(path: &Path) -> Result<(), Exit> {
 
 async fn list(path: &Path, counter: &Counter) -> Result<()> {
     let (store, mut listing) = (open_existing_store(path).await?, Listing::default());
-    let everything = Selection::default();
+    let everything = Selection::default().with_newer_rows();
     let mut pages = everything.pages(&store).await?;
     while let Some(rows) = pages.next().await? {
         for found in rows {
