@@ -1,1 +1,1 @@
-"""Measures Pepsi and Postfix by turns on the same loads; run it with scripts/bench."""
+"""Measures Pepsi's speed and memory; run it with scripts/bench."""

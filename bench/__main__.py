@@ -1,95 +1,72 @@
-"""The command line: progress goes to standard error, the table to standard output."""
+"""The command line: progress goes to standard error, the tables to standard output."""
 
 import argparse
+import os
 import sys
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
+import time
+from collections.abc import Callable
 from pathlib import Path
 
-from . import backlog, gates, lists, pepsi, postfix, report
-from .loads import LOADS, Load
-from .measure import Contender, Round, measure
+from . import backlog, comparison, gates, lists, pepsi
+from .loads import LOADS
+from .plan import Plan, say
 from .processes import BenchError
+
+# Each with what it measures, and what `--messages` counts in it.
+BENCHMARKS: dict[str, tuple[Callable[[Plan], str], str]] = {
+    "loads": (comparison.table, "Pepsi and Postfix by turns; N messages a round"),
+    "backlog": (backlog.table, "mail behind N messages for a domain that hangs"),
+    "gates": (gates.table, "the gates with full tables, and N messages held"),
+    "list": (lists.table, "one large post to a list of N members"),
+}
 
 
 def main() -> None:
     options = _parse_arguments()
-    contenders = _contenders(options)
-    if options.backlog:
-        print(backlog.table(contenders, options.messages))
-        return
-    if options.gates:
-        print(gates.table(contenders, options.messages, options.rounds))
-        return
-    if options.list:
-        print(lists.table(contenders, options.messages))
-        return
-    results = {}
-    for name in options.load or LOADS:
-        load = replace(LOADS[name], messages=options.messages or LOADS[name].messages)
-        print(f"{name}: {load.title}, {load.messages:,} messages", file=sys.stderr)
-        results[name] = _take_turns(contenders, load, options.rounds)
-    print(report.table(results))
+    may_run_postfix = os.geteuid() == 0 or not options.quick
+    plan = Plan(
+        binary=options.binary.resolve(strict=True) if options.binary else pepsi.build(),
+        engines=options.engine or list(pepsi.ENGINES),
+        loads=options.load or list(LOADS),
+        with_postfix=may_run_postfix and not options.no_postfix,
+        rounds=options.rounds or (1 if options.quick else 3),
+        messages=options.messages,
+        is_quick=options.quick,
+    )
+    for name in options.benchmark or (BENCHMARKS if options.quick else ["loads"]):
+        table, _ = BENCHMARKS[name]
+        start = time.monotonic()
+        print(table(plan), end="\n\n", flush=True)
+        say(f"{name} took {time.monotonic() - start:.0f} s\n")
 
 
 def _parse_arguments() -> argparse.Namespace:
+    listing = "".join(f"\n  {name:<13}{text}" for name, (_, text) in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
-        prog="scripts/bench", description="Measures Pepsi and Postfix by turns on the same loads."
+        prog="scripts/bench",
+        description="Measures Pepsi's speed and memory; see docs/benchmarks.md.",
+        epilog=f"benchmarks:{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
+    add("benchmark", nargs="*", help="default: loads")
     add("--binary", type=Path, metavar="PATH", help="measure this program instead of building one")
     add("--load", nargs="+", action="extend", choices=LOADS, help="default: all")
     add("--engine", nargs="+", action="extend", choices=pepsi.ENGINES, help="default: both")
-    add("--messages", type=count, metavar="N", help="per round (default: depends on the load)")
-    add("--rounds", type=count, metavar="N", default=3, help="per server and load (default: 3)")
+    add("--messages", type=count, metavar="N", help="the benchmark's size; see below")
+    add("--rounds", type=count, metavar="N", help="per server and load (default: 3)")
     add("--no-postfix", action="store_true", help="measure Pepsi alone, which needs no root")
-    instead = parser.add_mutually_exclusive_group().add_argument
-    instead(
-        "--gates",
-        action="store_true",
-        help="instead, measure Pepsi's gates with full tables; --messages is how many are held",
-    )
-    instead(
-        "--backlog",
-        action="store_true",
-        help="instead, time Pepsi's mail behind a domain that hangs",
-    )
-    instead(
-        "--list",
-        action="store_true",
-        help="instead, measure one large post to a list; --messages is how many members it has",
-    )
-    return parser.parse_args()
+    add("--quick", action="store_true", help="tiny sizes, and by default every benchmark")
+    options = parser.parse_args()
+    if unknown := [name for name in options.benchmark if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+    return options
 
 
 def count(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
-
-
-def _contenders(options: argparse.Namespace) -> dict[str, Contender]:
-    contenders: dict[str, Contender] = {}
-    if not (options.no_postfix or options.backlog or options.gates or options.list):
-        contenders[report.POSTFIX] = partial(postfix.serve, postfix.daemon_folder())
-    binary = options.binary.resolve(strict=True) if options.binary else pepsi.build()
-    for engine in options.engine or pepsi.ENGINES:
-        contenders[f"Pepsi, {pepsi.ENGINES[engine]}"] = partial(pepsi.serve, binary, engine)
-    return contenders
-
-
-def _take_turns(
-    contenders: Mapping[str, Contender], load: Load, rounds: int
-) -> dict[str, list[Round]]:
-    """Alternates the servers, so that a busy spell on the machine affects them alike."""
-    results: dict[str, list[Round]] = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, contender in contenders.items():
-            result = measure(contender, load)
-            results[name].append(result)
-            print(f"  {name}: {result.messages_per_second:,.0f} messages/s", file=sys.stderr)
-    return results
 
 
 if __name__ == "__main__":

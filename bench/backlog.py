@@ -4,15 +4,15 @@ import select
 import smtplib
 import socket
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from . import dns, report
+from . import dns, pepsi, report
 from .loads import Load
-from .measure import Contender, Setting, arrivals, round_folder, send, sink
-from .processes import BenchError, free_port, resident_bytes, wait_until
+from .measure import Setting, arrivals, round_folder, send, sink
+from .plan import Plan, say
+from .processes import PATIENCE, BenchError, free_port, resident_bytes, wait_until
 
 LOAD = Load("for a domain that hangs", 50_000, recipient="bo@hanging.test", by_mx=True)
 
@@ -30,33 +30,36 @@ class Latency:
     resident_bytes: int
 
 
-def table(contenders: Mapping[str, Contender], messages: int | None) -> str:
-    load = replace(LOAD, messages=messages or LOAD.messages)
+def table(plan: Plan) -> str:
     rows = []
-    for name, contender in contenders.items():
+    for engine in plan.engines:
+        say(pepsi.title(engine))
         with round_folder() as folder:
-            rows += [(name, *_figures(each)) for each in _measure(folder, contender, load)]
+            latencies = _measure(folder, plan, engine)
+        rows += [(pepsi.title(engine), *_figures(each)) for each in latencies]
     return report.markdown(HEADINGS, rows)
 
 
-def _measure(folder: Path, contender: Contender, load: Load) -> list[Latency]:
+def _measure(folder: Path, plan: Plan, engine: str) -> list[Latency]:
     """Probes first with an empty queue, and then behind the backlog."""
+    load = replace(LOAD, messages=plan.size(LOAD.messages, quick=50))
     setting = Setting(load, folder, free_port(), free_port())
     with (
         sink(setting),
-        contender(setting) as server,
+        pepsi.relay(plan.binary, engine, setting) as server,
+        server.running() as process,
         # The kernel accepts connections here, and nobody ever greets them.
         socket.create_server((dns.HANGING_ADDRESS, setting.sink_port)) as hanging,
     ):
 
         def probe(waiting: int) -> Latency:
-            seconds = [_time_one_message(setting) for _ in range(PROBES)]
+            seconds = [_time_one_message(setting) for _ in range(2 if plan.is_quick else PROBES)]
             wait_until(f"a queue of {waiting}", lambda: server.queue_length() == waiting)
-            return Latency(waiting, seconds, resident_bytes(server.pids[0]))
+            return Latency(waiting, seconds, resident_bytes(process.pid))
 
         alone = probe(0)
         send(setting)
-        if not select.select([hanging], [], [], 30)[0]:
+        if not select.select([hanging], [], [], PATIENCE)[0]:
             raise BenchError("no delivery is hanging")
         return [alone, probe(load.messages)]
 
@@ -76,7 +79,7 @@ def _time_one_message(setting: Setting) -> float:
 def _figures(latency: Latency) -> tuple[str, ...]:
     return (
         f"{latency.waiting:,}",
-        f"{median(latency.seconds) * 1e3:.0f}",
-        f"{max(latency.seconds) * 1e3:.0f}",
-        f"{latency.resident_bytes / 1e6:.1f}",
+        report.milliseconds(median(latency.seconds)),
+        report.milliseconds(max(latency.seconds)),
+        report.megabytes(latency.resident_bytes),
     )

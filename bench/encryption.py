@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .measure import Setting
+from .plan import say
 from .processes import BenchError, output_of
 
 SAMPLE = 100
@@ -30,7 +31,7 @@ def watched(binary: Path, config: Path, setting: Setting) -> Iterator[None]:
 
     def probe() -> None:
         with smtplib.SMTP("127.0.0.1", setting.port, "probe.test") as session:
-            while not done.wait(0.02):
+            while not (done.wait(0.02) and waits):
                 start = time.monotonic()
                 session.noop()
                 waits.append(time.monotonic() - start)
@@ -45,4 +46,4 @@ def watched(binary: Path, config: Path, setting: Setting) -> Iterator[None]:
     trace = output_of(binary, "-c", config, "trace", f"--limit={SAMPLE}", setting.load.recipient)
     if trace.count("signed and encrypted") != min(SAMPLE, setting.load.messages):
         raise BenchError("not every message was signed and encrypted")
-    print(f"  slowest of {len(waits)} NOOPs meanwhile: {max(waits) * 1000:.0f} ms", flush=True)
+    say(f"  slowest of {len(waits)} NOOPs meanwhile: {max(waits) * 1000:.0f} ms")

@@ -1,19 +1,18 @@
 """How fast a known sender's mail flows while the whitelist is huge and much mail is held."""
 
-import os
 import smtplib
-import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from . import report
+from . import pepsi, report
 from .loads import Load
-from .measure import Contender, Setting, arrivals, round_folder, send, sink
-from .processes import BenchError, cpu_seconds, free_port, resident_bytes, wait_until
+from .measure import Setting, messages_per_second, round_folder, sink
+from .plan import Plan, say
+from .processes import cpu_seconds, free_port, resident_bytes, wait_until
 
 HELD = 100_000
 ROWS_PER_HELD = 10
@@ -46,34 +45,38 @@ class Flow:
     resident_bytes: int
 
 
-def table(contenders: Mapping[str, Contender], messages: int | None, rounds: int) -> str:
+def table(plan: Plan) -> str:
     rows = []
-    for name, contender in contenders.items():
-        print(name, file=sys.stderr)
+    for engine in plan.engines:
+        say(pepsi.title(engine))
         with round_folder() as folder:
-            flows = _measure(folder, contender, messages or HELD, rounds)
-        rows += [(name, *_figures(flow, flows[0])) for flow in flows]
+            flows = _measure(folder, plan, engine)
+        rows += [(pepsi.title(engine), *_figures(flow, flows[0])) for flow in flows]
     return report.markdown(HEADINGS, rows)
 
 
-def _measure(folder: Path, contender: Contender, held: int, rounds: int) -> list[Flow]:
+def _measure(folder: Path, plan: Plan, engine: str) -> list[Flow]:
     """First with the sender's row alone, and then with full tables."""
+    held, rounds = plan.size(HELD, quick=200), plan.rounds
     load = replace(LOAD, messages=max(held // HELD_PER_TIMED, LOAD.connections))
     setting = Setting(load, folder, free_port(), free_port())
-    with sink(setting), contender(setting) as server:
-        if (sql := server.sql) is None:
-            raise BenchError("this server has no tables to fill")
+    with (
+        sink(setting),
+        pepsi.relay(plan.binary, engine, setting) as server,
+        server.running() as process,
+    ):
+        sql, pids = server.sql, pepsi.with_database(server, process)
 
         def flow(waiting: int) -> Flow:
             _wait_until_held(sql, waiting)
-            _time_one_round(setting)  # To warm up.
-            cpu_before = cpu_seconds(server.pids)
-            rates = [_time_one_round(setting) for _ in range(rounds)]
-            cpu = (cpu_seconds(server.pids) - cpu_before) / (rounds * load.messages)
+            messages_per_second(setting)  # To warm up.
+            cpu_before = cpu_seconds(pids)
+            rates = [messages_per_second(setting) for _ in range(rounds)]
+            cpu = (cpu_seconds(pids) - cpu_before) / (rounds * load.messages)
             _wait_until_held(sql, waiting)
             rows = int(sql("SELECT count(*) FROM whitelist"))
-            print(f"  {waiting:,} held: {median(rates):,.0f} messages/s", file=sys.stderr)
-            return Flow(rows, waiting, rates, cpu, resident_bytes(server.pids[0]))
+            say(f"  {waiting:,} held: {median(rates):,.0f} messages/s")
+            return Flow(rows, waiting, rates, cpu, resident_bytes(process.pid))
 
         _insert(sql, f"SELECT '{load.recipient}' AS list, '{load.sender}' AS sender")
         empty = flow(0)
@@ -83,18 +86,9 @@ def _measure(folder: Path, contender: Contender, held: int, rounds: int) -> list
         _wait_until_held(sql, sent)
         _copy_held_mail(sql)
         _fill_whitelist(sql, held * ROWS_PER_HELD)
-        for statement in server.upkeep:
-            sql(statement)
-        print(f"  filled in {time.monotonic() - start:.0f} s", file=sys.stderr)
+        server.do_upkeep()
+        say(f"  filled in {time.monotonic() - start:.0f} s")
         return [empty, flow(sent * HELD_PER_SENT)]
-
-
-def _time_one_round(setting: Setting) -> float:
-    os.sync()
-    expected, start = arrivals(setting) + setting.load.messages, time.monotonic()
-    send(setting)
-    wait_until("every message", lambda: arrivals(setting) >= expected, seconds=300)
-    return setting.load.messages / (time.monotonic() - start)
 
 
 def _send_strangers_mail(setting: Setting, count: int) -> None:
@@ -143,7 +137,7 @@ def _wait_until_held(sql: Sql, count: int) -> None:
         time.sleep(0.5)
         return sql(census) == f"{count} {count}"
 
-    wait_until(f"{count:,} held messages and no others", is_settled, seconds=300)
+    wait_until(f"{count:,} held messages and no others", is_settled)
 
 
 def _fill_whitelist(sql: Sql, rows: int) -> None:
@@ -175,8 +169,8 @@ def _figures(flow: Flow, empty: Flow) -> tuple[str, ...]:
         f"{flow.rows:,}",
         f"{flow.held:,}",
         f"{median(flow.rates):,.0f}",
-        f"{min(flow.rates):,.0f} to {max(flow.rates):,.0f}",
+        report.span(flow.rates),
         f"{median(flow.rates) / median(empty.rates):.0%}",
         f"{flow.cpu_seconds_per_message * 1e3:.2f}",
-        f"{flow.resident_bytes / 1e6:.1f}",
+        report.megabytes(flow.resident_bytes),
     )

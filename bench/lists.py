@@ -4,14 +4,15 @@ import re
 import smtplib
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from . import report
+from . import pepsi, report
 from .loads import KIB, Load
-from .measure import Contender, Server, Setting, arrivals, round_folder, sink
+from .measure import Setting, arrivals, round_folder, sink
+from .plan import Plan, say
 from .processes import BenchError, free_port, peak_resident_bytes, wait_until
 
 LIST = "dev@example.org"
@@ -38,22 +39,26 @@ class FanOut:
     delays: list[float]
 
 
-def table(contenders: Mapping[str, Contender], members: int | None) -> str:
-    load = replace(LOAD, messages=members or LOAD.messages)
+def table(plan: Plan) -> str:
+    load = replace(LOAD, messages=plan.size(LOAD.messages, quick=3))
     rows = []
-    for name, contender in contenders.items():
+    for engine in plan.engines:
+        say(pepsi.title(engine))
         with round_folder() as folder:
-            rows.append((name, *_figures(_measure(folder, contender, load))))
+            fan_out = _measure(folder, plan.binary, engine, load)
+        rows.append((pepsi.title(engine), *_figures(fan_out)))
     return report.markdown(HEADINGS, rows)
 
 
-def _measure(folder: Path, contender: Contender, load: Load) -> FanOut:
+def _measure(folder: Path, binary: Path, engine: str, load: Load) -> FanOut:
     setting = Setting(load, folder, free_port(), free_port())
     members = [f"member{number}@sink.test" for number in range(load.messages)]
     # With -v the sink logs each command, and so each recipient.
-    with sink(setting, "-v"), contender(setting) as server:
-        if not (server.command and server.sql):
-            raise BenchError("only Pepsi runs lists")
+    with (
+        sink(setting, "-v"),
+        pepsi.relay(binary, engine, setting) as server,
+        server.running() as process,
+    ):
         _make_list(server.command, folder / "members.txt", members)
         delays: list[float] = []
         stored, start = 0, time.monotonic()
@@ -66,7 +71,7 @@ def _measure(folder: Path, contender: Contender, load: Load) -> FanOut:
             time.sleep(PAUSE_SECONDS)
         seconds = time.monotonic() - start
         _check_arrivals(setting, server, members, len(delays))
-        return FanOut(len(members), seconds, stored, peak_resident_bytes(server.pids[0]), delays)
+        return FanOut(len(members), seconds, stored, peak_resident_bytes(process.pid), delays)
 
 
 def _make_list(command: Callable[..., str], roster: Path, members: list[str]) -> None:
@@ -100,8 +105,8 @@ def _time_other_mail(setting: Setting, recipient: str) -> float:
     return time.monotonic() - start
 
 
-def _check_arrivals(setting: Setting, server: Server, members: list[str], others: int) -> None:
-    wait_until("an empty queue", server.queue_is_empty)
+def _check_arrivals(setting: Setting, server: pepsi.Pepsi, members: list[str], others: int) -> None:
+    wait_until("an empty queue", lambda: server.queue_length() == 0)
     log = (setting.folder / "sink.log").read_text()
     copies = Counter(re.findall(r"RCPT TO:<([^>]+)>", log))
     if wrong := [member for member in members if copies[member] != 1]:
@@ -115,8 +120,8 @@ def _figures(fan_out: FanOut) -> tuple[str, ...]:
         f"{fan_out.members:,}",
         f"{fan_out.seconds:.1f}",
         f"{fan_out.stored_bytes / KIB**2:.2f}",
-        f"{fan_out.resident_bytes / 1e6:.1f}",
+        report.megabytes(fan_out.resident_bytes),
         f"{len(fan_out.delays):,}",
-        f"{median(fan_out.delays) * 1e3:.0f}",
-        f"{max(fan_out.delays) * 1e3:.0f}",
+        report.milliseconds(median(fan_out.delays)),
+        report.milliseconds(max(fan_out.delays)),
     )

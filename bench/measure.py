@@ -41,13 +41,9 @@ class Server:
     # The roots of the process trees that do its work.
     pids: list[int]
     queue_length: Callable[[], int]
+    # By its log, the seconds from each message's acceptance to its delivery.
+    delays: Callable[[], list[float]]
     idle_bytes: int | None = None
-    # Runs a statement on its database, and returns the first value.
-    sql: Callable[[str], str] | None = None
-    # Runs `pepsi` with its configuration, and returns the output.
-    command: Callable[..., str] | None = None
-    # The SQL that does at once what the database would soon do after a bulk load.
-    upkeep: tuple[str, ...] = ()
 
     def queue_is_empty(self) -> bool:
         return self.queue_length() == 0
@@ -56,7 +52,9 @@ class Server:
 @dataclass(frozen=True)
 class Round:
     messages_per_second: float
-    cpu_seconds_per_message: float
+    # For each of the server's process trees.
+    cpu_seconds_per_message: list[float]
+    delays: list[float]
     idle_bytes: int | None
 
 
@@ -85,21 +83,29 @@ def round_folder() -> Iterator[Path]:
 def _measure_in(folder: Path, contender: Contender, load: Load) -> Round:
     setting = Setting(load, folder, free_port(), free_port())
     with sink(setting) as counting_sink, contender(setting) as server:
-        # This round must not pay for what the last one left unwritten.
-        os.sync()
-        cpu_before, start = cpu_seconds(server.pids), time.monotonic()
-        send(setting)
-        wait_until("every message", lambda: arrivals(setting) >= load.messages, seconds=300)
-        seconds = time.monotonic() - start
-        cpu = cpu_seconds(server.pids) - cpu_before
+        before = {pid: cpu_seconds([pid]) for pid in server.pids}
+        rate = messages_per_second(setting)
+        cpu = [(cpu_seconds([pid]) - before[pid]) / load.messages for pid in server.pids]
         wait_until("an empty queue", server.queue_is_empty)
+        wait_until("every delivery in the log", lambda: len(server.delays()) == load.messages)
+        delays = server.delays()
         if load.signed:
             counting_sink.terminate()
             counting_sink.wait()
             _check_signatures(setting, server)
     if (arrived := arrivals(setting)) != load.messages:
         raise BenchError(f"{load.messages} messages were sent, but {arrived} arrived")
-    return Round(load.messages / seconds, cpu / load.messages, server.idle_bytes)
+    return Round(rate, cpu, delays, server.idle_bytes)
+
+
+def messages_per_second(setting: Setting) -> float:
+    """Sends the load once, and waits until it has arrived."""
+    # This round must not pay for what the last one left unwritten.
+    os.sync()
+    expected, start = arrivals(setting) + setting.load.messages, time.monotonic()
+    send(setting)
+    wait_until("every message", lambda: arrivals(setting) >= expected)
+    return setting.load.messages / (time.monotonic() - start)
 
 
 def _check_signatures(setting: Setting, server: Server) -> None:

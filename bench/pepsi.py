@@ -2,19 +2,27 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import dns, encryption, signing
 from .measure import Server, Setting
-from .processes import BenchError, output_of, resident_bytes, running, wait_for_greeting
+from .processes import (
+    PATIENCE,
+    BenchError,
+    Process,
+    output_of,
+    resident_bytes,
+    running,
+    wait_for_greeting,
+)
 
 ENGINES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
-UPKEEP = {"sqlite": ("ANALYZE",), "postgres": ("VACUUM ANALYZE", "CHECKPOINT")}
 
 BY_SMARTHOST = "PROGRAM = relay-to-smarthost\nHOST = 127.0.0.1\nTLS = none"
 BY_MX = "PROGRAM = relay-to-internet"
@@ -29,45 +37,91 @@ def build() -> Path:
     return Path(metadata["target_directory"], "release", "pepsi")
 
 
+def title(engine: str) -> str:
+    return f"Pepsi, {ENGINES[engine]}"
+
+
+@dataclass(frozen=True)
+class Pepsi:
+    """An installation, whether or not its server runs."""
+
+    binary: Path
+    folder: Path
+    port: int
+    name_server: str
+    # Without one, SQLite.
+    database: str | None
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "pepsi.conf"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "pepsi.log"
+
+    @contextmanager
+    def running(self) -> Iterator[Process]:
+        with running([self.binary, "-c", self.config, "serve"], self.log) as process:
+            wait_for_greeting(process, self.port)
+            yield process
+
+    def command(self, *arguments: str | Path) -> str:
+        return output_of(self.binary, "-c", self.config, *arguments)
+
+    def queue_length(self) -> int:
+        return self.command("queue", "list", "--json").count("\n")
+
+    def delays(self) -> list[float]:
+        found = re.findall(r"delivered: .* delay_ms=(\d+)", self.log.read_text())
+        return [int(delay) / 1e3 for delay in found]
+
+    def sql(self, statement: str) -> str:
+        """Gives the first value, if there is one."""
+        if self.database:
+            commands = ("-c", "SET search_path = pepsi", "-c", statement)
+            return output_of("psql", "-XAqt", self.database, *commands).strip()
+        file = self.folder / "data" / "pepsi.sqlite"
+        with closing(sqlite3.connect(file, timeout=PATIENCE)) as database, database:
+            row = database.execute(statement).fetchone()
+        return str(row[0]) if row else ""
+
+    def do_upkeep(self) -> None:
+        """Does at once what the database would soon do after a bulk load."""
+        for statement in ("VACUUM ANALYZE", "CHECKPOINT") if self.database else ("ANALYZE",):
+            self.sql(statement)
+
+
+@contextmanager
+def unconfigured(binary: Path, engine: str, folder: Path, port: int) -> Iterator[Pepsi]:
+    """Has an empty database and a name server."""
+    database = _fresh_database() if engine == "postgres" else nullcontext()
+    with database as url, dns.serve(folder) as name_server:
+        yield Pepsi(binary, folder, port, name_server, url)
+
+
+@contextmanager
+def relay(binary: Path, engine: str, setting: Setting) -> Iterator[Pepsi]:
+    with unconfigured(binary, engine, setting.folder, setting.port) as pepsi:
+        pepsi.config.write_text(_config(setting, pepsi))
+        yield pepsi
+
+
 @contextmanager
 def serve(binary: Path, engine: str, setting: Setting) -> Iterator[Server]:
-    with ExitStack() as stack:
-        database, pids = "", []
-        sql = partial(_ask_sqlite, setting.folder / "data")
-        if engine == "postgres":
-            url = stack.enter_context(_fresh_database())
-            database, sql = f"DATABASE = {url}", partial(_ask_postgres, url)
-            pids.append(int(os.environ["PEPSI_BENCH_POSTGRES_PID"]))
-        config = setting.folder / "pepsi.conf"
-        name_server = stack.enter_context(dns.serve(setting.folder))
-        config.write_text(_config(setting, database, name_server))
-
+    with relay(binary, engine, setting) as pepsi, ExitStack() as stack:
         if setting.load.encrypted:
-            encryption.make_keys(binary, config, setting)
-
-        pepsi = (binary, "-c", config)
-        process = stack.enter_context(running([*pepsi, "serve"], setting.folder / "pepsi.log"))
-        wait_for_greeting(process, setting.port)
+            encryption.make_keys(binary, pepsi.config, setting)
+        process = stack.enter_context(pepsi.running())
         if setting.load.encrypted:
-            stack.enter_context(encryption.watched(binary, config, setting))
-        yield Server(
-            pids=[process.pid, *pids],
-            queue_length=lambda: output_of(*pepsi, "queue", "list", "--json").count("\n"),
-            idle_bytes=resident_bytes(process.pid),
-            sql=sql,
-            upkeep=UPKEEP[engine],
-            command=partial(output_of, *pepsi),
-        )
+            stack.enter_context(encryption.watched(binary, pepsi.config, setting))
+        pids = with_database(pepsi, process)
+        yield Server(pids, pepsi.queue_length, pepsi.delays, resident_bytes(process.pid))
 
 
-def _ask_sqlite(data_dir: Path, statement: str) -> str:
-    with closing(sqlite3.connect(data_dir / "pepsi.sqlite", timeout=60)) as database, database:
-        row = database.execute(statement).fetchone()
-    return str(row[0]) if row else ""
-
-
-def _ask_postgres(url: str, statement: str) -> str:
-    return output_of("psql", "-XAqt", url, "-c", "SET search_path = pepsi", "-c", statement).strip()
+def with_database(pepsi: Pepsi, process: Process) -> list[int]:
+    """The roots of the process trees that do the server's work."""
+    return [process.pid, *([int(os.environ["PEPSI_BENCH_POSTGRES_PID"])] if pepsi.database else [])]
 
 
 @contextmanager
@@ -80,7 +134,7 @@ def _fresh_database() -> Iterator[str]:
         output_of("psql", "-X", cluster, "-c", "DROP DATABASE bench WITH (FORCE)")
 
 
-def _config(setting: Setting, database: str, name_server: str) -> str:
+def _config(setting: Setting, pepsi: Pepsi) -> str:
     names = ["init", *(f"step{n + 1}" for n in range(setting.load.advancing_stages))]
     advancing = "".join(map(_advancing_stage, names, names[1:]))
     if setting.load.listed:
@@ -100,10 +154,10 @@ def _config(setting: Setting, database: str, name_server: str) -> str:
 HOSTNAME = mx.example.org
 DOMAINS = example.org
 DATA_DIR = {setting.folder}/data
-{database}
+{f"DATABASE = {pepsi.database}" if pepsi.database else ""}
 
 [pepsi-dns]
-SERVERS = {name_server}
+SERVERS = {pepsi.name_server}
 
 [pepsi-ingress]
 RECIPIENTS = {"any" if setting.load.gated else "known"}

@@ -1,6 +1,7 @@
 """A private Postfix as a relay: its own configuration, queue and log, tuned for the load."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -40,6 +41,7 @@ meta_directory = {folder}
 queue_directory = {folder}/queue
 data_directory = {folder}/data
 maillog_file = {folder}/postfix.log
+delay_logging_resolution_limit = 3
 mail_owner = {owner}
 setgid_group = mail
 import_environment = MAIL_CONFIG LD_LIBRARY_PATH TZ LANG=C
@@ -79,6 +81,10 @@ def serve(daemons: Path, setting: Setting) -> Iterator[Server]:
     def queue_length() -> int:
         return sum(path.is_file() for name in QUEUES for path in (queue / name).rglob("*"))
 
+    def delays() -> list[float]:
+        found = re.findall(r" delay=([\d.]+),.* status=sent", (folder / "postfix.log").read_text())
+        return list(map(float, found))
+
     with ExitStack() as stack:
         pids = []
         if setting.load.signed:
@@ -92,7 +98,7 @@ def serve(daemons: Path, setting: Setting) -> Iterator[Server]:
         command: list[str | Path] = [daemons / "master", "-d", "-c", folder]
         master = stack.enter_context(running(command, folder / "master.log"))
         wait_for_greeting(master, setting.port)
-        yield Server([master.pid, *pids], queue_length)
+        yield Server([master.pid, *pids], queue_length, delays)
 
 
 def daemon_folder() -> Path:

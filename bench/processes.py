@@ -11,6 +11,9 @@ from pathlib import Path
 
 Process = subprocess.Popen[bytes]
 
+# In seconds. Only a failure takes this long, even on a starved machine.
+PATIENCE = 300
+
 
 class BenchError(Exception):
     """A round could not be measured, for the reason given."""
@@ -41,7 +44,7 @@ def output_of(*command: str | Path) -> str:
     return result.stdout
 
 
-def wait_until(what: str, condition: Callable[[], bool], seconds: float = 30) -> None:
+def wait_until(what: str, condition: Callable[[], bool], seconds: float = PATIENCE) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:

@@ -1,23 +1,6 @@
 """The results, as a Markdown table."""
 
-from collections.abc import Mapping, Sequence
-from statistics import median
-
-from .measure import Round
-
-POSTFIX = "Postfix"
-
-HEADINGS = ("load", "server", "messages/s", "range", "to Postfix", "CPU ms/message", "idle MB")
-
-
-def table(results: Mapping[str, Mapping[str, Sequence[Round]]]) -> str:
-    """Takes the rounds by load and then by server."""
-    rows = [
-        (load, server, *_figures(rounds, servers.get(POSTFIX)))
-        for load, servers in results.items()
-        for server, rounds in servers.items()
-    ]
-    return markdown(HEADINGS, rows)
+from collections.abc import Sequence
 
 
 def markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -28,17 +11,13 @@ def markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     )
 
 
-def _figures(rounds: Sequence[Round], baseline: Sequence[Round] | None) -> tuple[str, ...]:
-    rates = _rates(rounds)
-    idle = [each.idle_bytes for each in rounds if each.idle_bytes is not None]
-    return (
-        f"{median(rates):,.0f}",
-        f"{min(rates):,.0f} to {max(rates):,.0f}",
-        f"{median(rates) / median(_rates(baseline)):.1f}x" if baseline else "",
-        f"{median(each.cpu_seconds_per_message for each in rounds) * 1e3:.2f}",
-        f"{median(idle) / 1e6:.1f}" if idle else "",
-    )
+def span(rates: Sequence[float]) -> str:
+    return f"{min(rates):,.0f} to {max(rates):,.0f}"
 
 
-def _rates(rounds: Sequence[Round]) -> list[float]:
-    return [each.messages_per_second for each in rounds]
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.0f}"
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:.1f}"
