@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 use pepsi_config::Invalid;
@@ -17,6 +17,10 @@ use crate::socket::{Endpoint, FileMode, Socket, Stream};
 
 /// The wait after a failure to accept, which would otherwise recur at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+/// How long a start waits for an address that is in use. A child process has all its parent's
+/// sockets until its `exec`, so those of a server that is killed meanwhile outlive it for a moment.
+const START_PATIENCE: Duration = Duration::from_secs(5);
+const BIND_PAUSE: Duration = Duration::from_millis(20);
 
 /// A listener's section of the configuration.
 pub trait Rules: Send + Sync + 'static {
@@ -57,7 +61,8 @@ impl<L: Rules> Acceptors<L> {
 
     /// Binds what [`Acceptors::apply`] will need, and changes nothing that runs.
     pub fn bind_new(&self, listeners: &[Arc<L>], ports: &mut Ports) -> Result<(), BindError> {
-        bind(listeners, ports, |endpoint| !self.running.contains_key(endpoint))
+        let patience = if self.running.is_empty() { START_PATIENCE } else { Duration::ZERO };
+        bind(listeners, ports, patience, |endpoint| !self.running.contains_key(endpoint))
     }
 
     /// Serves exactly `listeners`. A socket whose address stays is never closed.
@@ -125,12 +130,13 @@ pub fn check_proxies(proxies: &[IpNet], endpoint: &Endpoint) -> Result<(), Inval
 
 /// Binds the TCP listeners ahead of the start. UNIX sockets wait, so as to belong to `USER`.
 pub fn bind_tcp<L: Rules>(listeners: &[Arc<L>], ports: &mut Ports) -> Result<(), BindError> {
-    bind(listeners, ports, |endpoint| matches!(endpoint, Endpoint::Tcp(_)))
+    bind(listeners, ports, START_PATIENCE, |endpoint| matches!(endpoint, Endpoint::Tcp(_)))
 }
 
 fn bind<L: Rules>(
     listeners: &[Arc<L>],
     ports: &mut Ports,
+    patience: Duration,
     is_wanted: impl Fn(&Endpoint) -> bool,
 ) -> Result<(), BindError> {
     for listener in listeners {
@@ -138,7 +144,7 @@ fn bind<L: Rules>(
         if !is_wanted(endpoint) || ports.contains_key(endpoint) {
             continue;
         }
-        let socket = match endpoint {
+        let open = || match endpoint {
             Endpoint::Unix(path) => Socket::unix(path, listener.socket_mode()),
             Endpoint::Tcp(address) => {
                 let serves_v4 = |other: &Arc<L>| match other.endpoint() {
@@ -148,7 +154,7 @@ fn bind<L: Rules>(
                 Socket::tcp(*address, listeners.iter().any(serves_v4))
             }
         };
-        let socket = socket.map_err(|cause| BindError {
+        let socket = when_free(endpoint, patience, open).map_err(|cause| BindError {
             listener: listener.name().to_owned(),
             endpoint: endpoint.clone(),
             cause,
@@ -156,6 +162,26 @@ fn bind<L: Rules>(
         ports.insert(endpoint.clone(), socket);
     }
     Ok(())
+}
+
+fn when_free(
+    endpoint: &Endpoint,
+    patience: Duration,
+    open: impl Fn() -> io::Result<Socket>,
+) -> io::Result<Socket> {
+    let deadline = Instant::now() + patience;
+    let mut has_warned = false;
+    loop {
+        match open() {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    warn!(address = %endpoint, "in use; waiting up to {patience:?} for it");
+                }
+                std::thread::sleep(BIND_PAUSE);
+            }
+            result => return result,
+        }
+    }
 }
 
 async fn accept<L: Rules>(socket: Socket, mut rules: watch::Receiver<Arc<L>>, admit: Admit<L>) {

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use nix::sys::signal::Signal;
 
 use super::*;
-use crate::support::{ReservedPort, TestCa};
+use crate::support::{ReservedPort, TestCa, wait_until};
 
 #[test]
 fn starttls_drops_what_came_before_the_handshake() -> TestResult {
@@ -142,6 +142,21 @@ fn a_reload_that_cannot_bind_changes_nothing() -> TestResult {
     server.connect()?.hello()?.ehlo()?.matching("250 *SIZE 52428800\n*")?;
     assert!(server.connect_to("free").is_err());
     Ok(())
+}
+
+#[test]
+fn a_start_waits_for_a_port_that_is_about_to_be_free() -> TestResult {
+    let mut server = holding().build()?;
+    let (taken, log) = (TcpListener::bind(server.address("mx")?)?, server.path("pepsi.log"));
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let _taken = taken;
+            let has_tried = || fs::read_to_string(&log).is_ok_and(|it| it.contains("in use"));
+            wait_until("a try", || Ok(has_tried()))
+        });
+        server.start()
+    })?;
+    server.send(ADA, &[BO], "\n").map(drop)
 }
 
 #[test]
