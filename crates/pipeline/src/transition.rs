@@ -68,6 +68,10 @@ impl Progress {
         if heirs == 0 || !inherited.is_stored_as(&self.stored_body) {
             bodies.release_body(&self.stored_body);
         }
+        // A wait for room does not show that the stage ahead is safe from this row.
+        let only_waits = rows.len() == 1
+            && matches!(&outcome.successors[..], [Next { step: Step::Requeue, .. }]);
+        let crashes = if only_waits { old.crashes } else { 0 };
         for Successor { row, inherits_body, .. } in &mut rows {
             match inherits_body {
                 true => row.message.body = inherited.clone(),
@@ -76,7 +80,7 @@ impl Progress {
             // Whatever an operator or the parent does with it, it could still crash the server.
             (row.lane, row.crashes) = match row.id == old.id && old.lane == ISOLATED_LANE {
                 true => (old.lane.clone(), old.crashes),
-                false => (pipeline.lane(&row.stage, &row.message), 0),
+                false => (pipeline.lane(&row.stage, &row.message), crashes),
             };
             if row.status == Status::Pending {
                 assign(row);

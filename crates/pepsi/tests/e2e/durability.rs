@@ -123,6 +123,32 @@ fn only_the_crash_of_its_own_process_fails_a_row(engine: Engine) -> TestResult {
     Ok(())
 }
 
+#[test]
+fn a_wait_for_room_does_not_clear_a_row_of_a_crash() -> TestResult {
+    let remote = FakeMx::paused()?;
+    let stages = "
+        [stage-init]
+        PROGRAM = route
+        LOCAL_STAGE = out
+        REMOTE_STAGE = out
+        [stage-out]
+        CONCURRENCY = 1
+    ";
+    let server = TestServer::builder().config(remote.stage("out")).config(stages).start()?;
+    server.send("ada@example.org", &["bo@far.test"], HELLO)?;
+    remote.wait_for_connection()?;
+    let id = server.send("ada@example.org", &["cy@far.test"], HELLO)?;
+    let waiting = format!("SELECT crashes FROM workqueue WHERE id = {id} AND stage = 'out'");
+    wait_until("a backlog", || Ok(server.sql(&waiting)? == ["0"]))?;
+
+    // As a crash leaves it.
+    let crash = "stage = 'init', lane = 'init', crashes = 1";
+    server.sql(&format!("UPDATE workqueue SET {crash} WHERE id = {id}"))?;
+    wait_until("a backlog", || Ok(!server.sql(&waiting)?.is_empty()))?;
+    assert_eq!(server.sql(&waiting)?, ["1"]);
+    Ok(())
+}
+
 fn an_isolated_row_whose_stage_is_gone_waits(engine: Engine) -> TestResult {
     let server = TestServer::builder()
         .engine(engine)
