@@ -1,12 +1,15 @@
-"""The command line: complaints go to standard error, the table to standard output."""
+"""The command line: progress and complaints go to standard error, the table to standard output."""
 
 import argparse
 import resource
 import shutil
+import signal
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -45,15 +48,12 @@ ON_POSTGRES: dict[str, Scenario] = {
 }
 SCENARIOS = ON_EITHER_ENGINE | ON_POSTGRES
 
-FULL = Sizes(kills=500, rounds=5, messages=2000, soak_seconds=1800, rate=100)
-QUICK = Sizes(kills=10, rounds=1, messages=40, soak_seconds=60, rate=40)
-QUICK_RUNS = [
-    ("deleted-row", "sqlite"),
-    ("kills", "sqlite"),
-    ("bad-servers", "sqlite"),
-    ("lost-commits", "postgres"),
-    ("failover", "postgres"),
-]
+FULL = Sizes(kills=500, rounds=5, messages=2000, soak_seconds=1800, rate=50)
+QUICK = Sizes(kills=10, rounds=1, messages=60, soak_seconds=40, rate=40)
+# Unless told otherwise, `--quick` runs each scenario once: these on PostgreSQL, like those that
+# need it, and the rest on SQLite.
+QUICK_ON_POSTGRES = {"poison", "sync", "clock", *ON_POSTGRES}
+PROGRESS_SECONDS = 30
 
 COLUMNS = (
     *("scenario", "engine", "injected", "messages", "recipients", "delivered", "bounced"),
@@ -72,11 +72,13 @@ def main() -> None:
         for engine in options.engine or pepsi.ENGINES
         if engine == "postgres" or name in ON_EITHER_ENGINE
     ]
-    if options.quick and not options.scenario:
-        runs = [run for run in runs if run in QUICK_RUNS]
+    if options.quick and not options.engine:
+        runs = [run for run in runs if (run[1] == "postgres") == (run[0] in QUICK_ON_POSTGRES)]
     if not runs:
         sys.exit("faults: these scenarios need PostgreSQL")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # So that what was started is stopped.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("faults: stopped"))
     _print_row(*COLUMNS)
     _print_row(*["---"] * len(COLUMNS))
     passed = [_run(name, binary, engine, options.seed, sizes) for name, engine in runs]
@@ -93,13 +95,13 @@ def _parse_arguments() -> argparse.Namespace:
     add("--binary", type=Path, metavar="PATH", help="try this program instead of building one")
     add("--engine", action="append", choices=pepsi.ENGINES, help="default: both")
     add("--seed", type=int, metavar="N", default=1, help="for messages and faults (default: 1)")
-    add("--quick", action="store_true", help="small sizes, and by default only a few scenarios")
+    add("--quick", action="store_true", help="small sizes, and one engine for each scenario")
     for name, meaning in {
         "kills": "SIGKILLs in `kills`",
         "rounds": "how often the other faults are repeated",
-        "messages": "messages in `cluster` and `failover`",
+        "messages": "messages in `cluster` and `failover`, and ten times those in `sync`",
         "soak_seconds": "the length of `soak`",
-        "rate": "the most messages a second",
+        "rate": "the most messages a second, except in `soak`",
     }.items():
         text = f"{meaning} (default: {getattr(FULL, name)})"
         add(f"--{name.replace('_', '-')}", type=count, metavar="N", help=text)
@@ -117,6 +119,7 @@ def _run(name: str, binary: Path, engine: str, seed: int, sizes: Sizes) -> bool:
     try:
         with ExitStack() as stack:
             trial = Trial(stack, folder, binary, engine, seed, sizes)
+            stack.enter_context(_showing_progress(f"{name} on {engine}", trial))
             injected = SCENARIOS[name](trial)
             it = trial.reconcile()
             require(all(node.is_running() for node in trial.nodes), "a server ended by itself")
@@ -128,9 +131,33 @@ def _run(name: str, binary: Path, engine: str, seed: int, sizes: Sizes) -> bool:
         print(f"{name} on {engine} is skipped: {reason}", file=sys.stderr)
     except (Failure, BenchError, OSError) as error:
         print(f"{name} on {engine} FAILED: {error}\n  The logs are in {folder}.", file=sys.stderr)
+        for log in sorted(folder.glob("node*/pepsi.log")):
+            last_lines = log.read_text(errors="replace").splitlines()[-20:]
+            print(f"  The end of {log}:", *last_lines, sep="\n    ", file=sys.stderr)
         return False
-    shutil.rmtree(folder)
+    # A child of a killed server may still be writing.
+    shutil.rmtree(folder, ignore_errors=True)
     return True
+
+
+@contextmanager
+def _showing_progress(title: str, trial: Trial) -> Iterator[None]:
+    start, done = time.monotonic(), threading.Event()
+
+    def show(state: str) -> None:
+        seconds, messages = time.monotonic() - start, len(trial.ledger.acknowledged)
+        print(f"{title}: {seconds:.0f} s, {messages:,} messages, {state}", file=sys.stderr)
+
+    def keep_showing() -> None:
+        while not done.wait(PROGRESS_SECONDS):
+            show(f"waiting for {trial.waiting_for}")
+
+    threading.Thread(target=keep_showing, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+        show("ended")
 
 
 def _print_row(*cells: str) -> None:

@@ -1,5 +1,6 @@
 """The SMTP clients that load the servers, and those that break off."""
 
+import itertools
 import smtplib
 import socket
 import threading
@@ -8,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from . import letters
+from .daemon import PATIENCE
 from .ledger import Ledger
 from .letters import Letter
 
@@ -16,7 +18,6 @@ USERS_ADDRESS, STRANGERS_ADDRESS = "127.0.0.3", "127.0.0.1"
 STEPS = ("greeting", "ehlo", "mail", "rcpt", "data", "body", "dot")
 
 CLIENTS = 6
-PATIENCE = 60
 
 
 class Clients:
@@ -25,12 +26,14 @@ class Clients:
         self.refusals = 0
 
     @contextmanager
-    def sending(self, ports: Sequence[int], rate: float) -> Iterator[None]:
-        """Sends up to `rate` messages a second. Each client keeps to one port."""
-        done = threading.Event()
+    def sending(
+        self, ports: Sequence[int], rate: float, limit: int | None = None
+    ) -> Iterator[None]:
+        """Tries up to `rate` messages a second, `limit` in all. Each client keeps to one port."""
+        done, tries = threading.Event(), itertools.count()
 
         def keep_sending(port: int) -> None:
-            while not done.wait(CLIENTS / rate):
+            while (limit is None or next(tries) < limit) and not done.wait(CLIENTS / rate):
                 self.send(port, partial(letters.draw, self._seed))
 
         threads = [
@@ -41,6 +44,9 @@ class Clients:
             thread.start()
         try:
             yield
+            if limit is not None:
+                for thread in threads:
+                    thread.join()
         finally:
             done.set()
         for thread in threads:
@@ -59,19 +65,23 @@ class Clients:
                     return letter.number
         return None
 
-    def break_off(self, port: int, last_step: str, *, stall: bool) -> int:
-        """Goes no further than a step, and returns the message's number."""
+    def break_off(self, port: int, last_step: str, *, stall: bool) -> int | None:
+        """Goes no further than a step, and returns the message's number if it got that far."""
         letter = self._ledger.issue(lambda n: Letter(n, letters.ADA, ["ro@a.far.test"]))
-        with closing(_connect(port, letter)) as smtp:
+        with suppress(smtplib.SMTPException), closing(_connect(port, letter)) as smtp:
+            for step, (code, _) in _dialog(smtp, letter):
+                if code >= 400:
+                    return None
+                if step == ("body" if last_step == "dot" else last_step):
+                    break
             if last_step == "dot":
-                next(step for step, _ in _dialog(smtp, letter) if step == "body")
                 smtp.send(b".\r\n")
-            else:
-                next(step for step, _ in _dialog(smtp, letter) if step == last_step)
             # Until the server hangs up.
-            while stall and smtp.sock and smtp.sock.recv(512):
-                pass
-        return letter.number
+            with suppress(ConnectionResetError):
+                while stall and smtp.sock and smtp.sock.recv(512):
+                    pass
+            return letter.number
+        return None
 
 
 def _connect(port: int, letter: Letter) -> smtplib.SMTP:

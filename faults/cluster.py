@@ -93,8 +93,8 @@ def periodic_jobs(trial: Trial) -> str:
     def pass_midnight(day: int) -> None:
         held = partial(letters.stranger, vouched=False)
         for node in trial.nodes:
-            trial.clients.send(node.port, lambda n: Letter(n, held(n), [letters.GATED]))
-            trial.clients.send(node.port, lambda n: Letter(n, letters.BO, ["ro@reported.test"]))
+            trial.submit(node, lambda n: Letter(n, held(n), [letters.GATED]))
+            trial.submit(node, lambda n: Letter(n, letters.BO, ["ro@reported.test"]))
         first = min(row["id"] for row in trial.settle())
         trial.sql(f"UPDATE workqueue SET status = 'failed', hold = NULL WHERE id = {first}")
         trial.set_clock(to_noon + day * DAY)
@@ -112,18 +112,20 @@ def periodic_jobs(trial: Trial) -> str:
 def _lose(trial: Trial, node: Node, fault: Callable[[], None], cure: Callable[[], None]) -> None:
     """The others must take over the node's deliveries and carry on, and it must come back."""
     lease = f"SELECT id FROM node WHERE name LIKE '% pid {node.process.pid}'"
+    running = "SELECT MIN(owner) FROM workqueue WHERE status = 'running' AND owner IN"
+    owner = ""
 
-    def running_rows(owner: str) -> int:
-        count = "SELECT COUNT(*) FROM workqueue WHERE status = 'running' AND owner IN"
-        return int(trial.sql(f"{count} ({owner})"))
+    def is_delivering() -> bool:
+        nonlocal owner
+        return bool(owner := trial.sql(f"{running} ({lease})"))
 
     trial.remote.answering.clear()
     trial.let_pass(20)
-    trial.wait("deliveries under way", lambda: running_rows(lease) > 0, pause=0.1)
-    owner = trial.sql(lease)
+    trial.wait("deliveries under way", is_delivering, pause=0.1)
     fault()
     trial.remote.answering.set()
-    trial.wait("the takeover", lambda: not (trial.sql(lease) or running_rows(owner)), pause=0.2)
+    remains = f"{lease} UNION ALL {running} ({owner})"
+    trial.wait("the takeover", lambda: not trial.sql(remains), pause=0.2)
     trial.let_pass(30)
     cure()
     trial.wait(
@@ -133,8 +135,4 @@ def _lose(trial: Trial, node: Node, fault: Callable[[], None], cure: Callable[[]
 
 
 def _wait_until_it_accepts(trial: Trial, node: Node) -> None:
-    def accepts() -> bool:
-        sent = trial.clients.send(node.port, lambda n: Letter(n, letters.ADA, [letters.BO]))
-        return sent is not None
-
-    trial.wait("the node to accept mail", accepts, pause=0.1)
+    trial.submit(node, lambda number: Letter(number, letters.ADA, [letters.BO]))

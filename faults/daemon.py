@@ -1,27 +1,40 @@
 """A server process that can be killed and started again on the same port."""
 
+import errno
 import random
 import signal
 import socket
+from collections import deque
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from bench.processes import Process, running, wait_until
+from bench.processes import Process, running
 
-# Below the ports that the kernel gives to clients, which could take one during a restart.
-_unused_ports = iter(random.sample(range(20_000, 32_000), 12_000))
+# Only a failure takes this long, even on a starved machine.
+PATIENCE = 300
+
+# More than any one trial needs.
+_reservations: deque[socket.socket] = deque(maxlen=64)
 
 
 def steady_port() -> int:
-    return next(filter(_is_free, _unused_ports))
-
-
-def _is_free(port: int) -> bool:
-    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-        return True
-    return False
+    """A port that stays ours while its server is down: it is bound, but not listening."""
+    reservation = socket.socket()
+    while True:
+        # Below the ports that the kernel gives to clients, since the name server needs UDP too.
+        port = random.randrange(20_000, 32_000)
+        try:
+            reservation.bind(("127.0.0.1", port))
+            break
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+    # Set only now, or the bind would have shared another run's reservation.
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    _reservations.append(reservation)
+    return port
 
 
 class Daemon:
@@ -43,8 +56,6 @@ class Daemon:
 
     def launch(self, command: Sequence[str | Path], privileges: Sequence[str] = ()) -> None:
         self.kill()
-        # A child that was being started shares the dead server's socket until its exec.
-        wait_until(f"port {self.port} to be free", lambda: _is_free(self.port))
         guard = ["setpriv", *privileges, "--pdeathsig", self._fatal.name.removeprefix("SIG")]
         self.process = self._run.enter_context(running([*guard, *command], self.log))
         self._run.callback(self.process.wait)

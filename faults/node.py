@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypedDict
 
-from bench.processes import output_of, wait_for_greeting
+from bench.processes import BenchError, output_of, wait_until
 
 from . import letters
 from .clients import USERS_ADDRESS
-from .daemon import Daemon, steady_port
+from .daemon import PATIENCE, Daemon, steady_port
 
 OTHER_LISTENERS = (
     "ingress-listener-submission",
@@ -64,9 +64,19 @@ class Node(Daemon):
         self.command("settings", "set", letters.GATED, "secretary.enabled", "yes")
 
     def start(self, *, wait: bool = True) -> None:
+        self.kill()
+        logged = self.log.stat().st_size if self.log.exists() else 0
         self.launch([*self._pepsi, "serve"])
+
+        def is_ready() -> bool:
+            if not self.is_running():
+                raise BenchError(f"the server did not start; see {self.log}")
+            with self.log.open("rb") as log:
+                log.seek(logged)
+                return b"pepsi is ready" in log.read()
+
         if wait:
-            wait_for_greeting(self.process, self.port)
+            wait_until("the server to start", is_ready, PATIENCE)
 
     def command(self, *arguments: str | Path) -> str:
         return output_of(*self._pepsi, *arguments)

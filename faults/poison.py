@@ -5,11 +5,13 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 if __name__ == "__main__":
-    pepsi = os.getppid()
     for line in sys.stdin:
-        if not any(to.startswith("poison@") for to in json.loads(line)["rcpt_to"]):
+        request, parent = json.loads(line), os.getppid()
+        if not any(to.startswith("poison@") for to in request["rcpt_to"]):
             print('{"outcome": "advance"}', flush=True)
-        elif os.getppid() == pepsi:
-            os.kill(pepsi, signal.SIGABRT)
+        # An orphan's parent is not Pepsi, whose command line has the trial's folder.
+        elif request["options"]["MARK"] in Path(f"/proc/{parent}/cmdline").read_text():
+            os.kill(parent, signal.SIGABRT)

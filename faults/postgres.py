@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.processes import BenchError, output_of, wait_until
 
-from .daemon import Daemon
+from .daemon import PATIENCE, Daemon
 
 
 class Postgres(Daemon):
@@ -29,13 +29,7 @@ class Postgres(Daemon):
     def start(self) -> None:
         server = ["postgres", "-D", str(self.folder), "-h", "127.0.0.1", "-p", str(self.port)]
         self.launch(["env", "-C", "/", *server, "-k", ""], self._owner)
-        wait_until("PostgreSQL", self._answers, 120)
-
-    def recover(self) -> None:
-        """Waits until it answers. Some faults make it exit, and then it is started again."""
-        wait_until("PostgreSQL", lambda: not self.is_running() or self._answers(), 120)
-        if not self.is_running():
-            self.start()
+        wait_until("PostgreSQL", self._answers, PATIENCE)
 
     def sql(self, statement: str) -> str:
         path = "SET search_path = pepsi"
@@ -44,7 +38,7 @@ class Postgres(Daemon):
     def configure(self, name: str, value: str) -> None:
         self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
         self.sql("SELECT pg_reload_conf()")
-        wait_until(f"the new {name}", lambda: self.sql(f"SHOW {name}") == value)
+        wait_until(f"the new {name}", lambda: self.sql(f"SHOW {name}") == value, PATIENCE)
 
     def pids(self) -> list[int]:
         pid = self.process.pid
@@ -52,6 +46,8 @@ class Postgres(Daemon):
 
     def _answers(self) -> bool:
         time.sleep(0.1)
+        if not self.is_running():
+            raise BenchError(f"PostgreSQL did not start; see {self.log}")
         with suppress(BenchError):
             return self.sql("SELECT 1") == "1"
         return False

@@ -1,6 +1,8 @@
 """Faults of the process, its peers and its clock. Each scenario returns what it injected."""
 
+import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
@@ -26,29 +28,37 @@ def kills(trial: Trial) -> str:
 
 
 def poison(trial: Trial) -> str:
-    node = trial.add_node(_inserted("poison", PROGRAM=str(Path(__file__).with_name("poison.py"))))
+    program = str(Path(__file__).with_name("poison.py"))
+    # With one worker, the row often has to wait for it between the two aborts.
+    node = trial.add_node(_inserted("poison", PROGRAM=program, WORKERS="1", MARK=str(trial.folder)))
     trial.allows_failed_rows = True
     aborts = 0
 
     def failed_rows() -> list[list[str]]:
         nonlocal aborts
         if not node.is_running():
+            status = node.process.returncode
+            require(status == -signal.SIGABRT, f"the server ended with status {status}")
             aborts += 1
             node.start(wait=False)
         return [row["rcpt_to"] for row in node.queue() if row["status"] == "failed"]
 
     def poison_once(count: int) -> None:
-        trial.let_pass(5)
         to = ["poison@a.far.test"]
-        trial.clients.send(node.port, lambda number: Letter(number, letters.ADA, to))
-        trial.wait("the row to fail", lambda: len(failed_rows()) >= count, pause=0.1)
+        trial.submit(node, lambda number: Letter(number, letters.ADA, [letters.BO]))
+        # A limit, or a slow machine would build a backlog before the one worker.
+        with trial.clients.sending([node.port], trial.sizes.rate, 60):
+            time.sleep(trial.dice.uniform(0.2, 0.6))
+            # The abort can come before the 250, and a second message would cause its own.
+            trial.clients.send(node.port, lambda number: Letter(number, letters.ADA, to))
+            trial.wait("the row to fail", lambda: len(failed_rows()) >= count, pause=0.1)
         require(failed_rows() == [to] * count, "another message failed with it")
+        require(aborts == 2 * count, f"{count} messages aborted the server {aborts} times")
 
+    for count in range(1, trial.sizes.rounds + 1):
+        poison_once(count)
     with trial.load():
-        for count in range(1, trial.sizes.rounds + 1):
-            poison_once(count)
-    # Two in a row, and one more if the row is committed on its way, which starts the count anew.
-    require(2 <= aborts / trial.sizes.rounds <= 3, f"the server was aborted {aborts} times")
+        trial.let_pass(10)
     return f"{trial.sizes.rounds} messages, {aborts} aborts"
 
 
@@ -59,8 +69,9 @@ def dns_outage(trial: Trial) -> str:
     def outage() -> None:
         with trial.without_dns():
             to = [f"ro@outage{len(trial.ledger.acknowledged)}.far.test"]
-            trial.clients.send(node.port, lambda number: Letter(number, letters.ADA, to))
+            trial.submit(node, lambda number: Letter(number, letters.ADA, to))
             trial.wait("a deferral", lambda: "deferred" in node.command("trace", *to), pause=0.3)
+            trial.let_pass(20)
         trial.let_pass(20)
 
     with trial.load():
@@ -104,13 +115,23 @@ def bad_servers(trial: Trial) -> str:
 
 
 def bad_clients(trial: Trial) -> str:
-    node = trial.add_node({"pepsi-ingress.IDLE_TIMEOUT": "1s"})
+    node = trial.add_node({"pepsi-ingress.IDLE_TIMEOUT": "2s"})
     trial.allows_duplicates = False
-    with trial.load():
-        broken_off = [
-            (step, trial.clients.break_off(node.port, step, stall=stall))
-            for step, stall in product(clients.STEPS, (False, True))
-        ]
+
+    def break_off(fault: tuple[str, bool]) -> tuple[str, int]:
+        (step, stall), numbers = fault, []
+
+        def gets_there() -> bool:
+            if (number := trial.clients.break_off(node.port, step, stall=stall)) is not None:
+                numbers.append(number)
+            return bool(numbers)
+
+        trial.wait(f"a client to reach {step}", gets_there, pause=0.1)
+        return step, numbers[0]
+
+    faults = list(product(clients.STEPS, (False, True))) * trial.sizes.rounds
+    with trial.load(), ThreadPoolExecutor(len(clients.STEPS)) as pool:
+        broken_off = list(pool.map(break_off, faults))
     trial.settle()
     for step, number in broken_off:
         require(step == "dot" or not trial.ledger.has_arrived(number), f"sent on after {step}")

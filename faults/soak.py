@@ -3,17 +3,24 @@
 import sys
 import time
 
-from bench.processes import resident_bytes
+from bench.processes import cpu_seconds, resident_bytes
 
 from . import cluster
 from .trial import DAY, Trial, require
 
-SECONDS_PER_DAY = 1
+# The clock passes these days however long the soak is, in a jump for each step. Retentions reach
+# 30 days, so all tables are full before the second quarter.
+DAYS = 360
+STEP_SECONDS, RATE = 5, 10
+# The next step waits for a longer backlog, so that a slow machine does not look like a leak.
+BACKLOG = 20
 MIB = 1 << 20
 # Steady growth doubles a figure from the second quarter to the last.
 MOST_GROWTH = 1.5
 # Growth below these is noise.
-SLACK_ROWS, SLACK_MIB = 300, 32
+SLACK_ROWS, SLACK_MIB = 150, 32
+# It learns each new correspondent, up to 10,000 for a user, which no soak reaches.
+MAY_GROW = "whitelist"
 
 COUNT_ROWS = """
     SELECT string_agg(format('SELECT %L, COUNT(*) FROM %I', tablename, tablename), ' UNION ALL ')
@@ -30,16 +37,14 @@ def soak(trial: Trial) -> str:
     cluster.start(trial, {"pepsi-dispatch.HISTORY_RETENTION": "7d"})
     trial.allows_duplicates = False
     measure = f"{trial.sql(COUNT_ROWS)} UNION ALL {SIZES}"
+    steps, start = max(4, trial.sizes.soak_seconds // STEP_SECONDS), time.monotonic()
     samples: list[dict[str, int]] = []
-    with trial.load():
-        end = time.monotonic() + trial.sizes.soak_seconds
-        while len(samples) < 4 or time.monotonic() < end:
-            time.sleep(SECONDS_PER_DAY)
-            trial.set_clock(len(samples) * DAY)
-            # Held mail never expires, so its recipient has to keep up.
-            trial.release_gated(trial.nodes[0].queue())
-            trial.collect_maildirs()
-            samples.append(_sample(trial, measure))
+    for step in range(1, steps + 1):
+        _take_step(trial, DAYS * DAY * step // steps)
+        samples.append(_sample(trial, measure))
+    seconds = time.monotonic() - start
+    pids = [it.process.pid for it in (*trial.nodes, trial.database)]
+    print(f"  Pepsi and PostgreSQL: {cpu_seconds(pids) / seconds:.0%} of a core", file=sys.stderr)
 
     quarter = len(samples) // 4
     compared = samples[quarter : 2 * quarter], samples[-quarter:]
@@ -50,10 +55,22 @@ def soak(trial: Trial) -> str:
     growing = [
         name
         for name, (earlier, later) in peaks.items()
-        if later > MOST_GROWTH * earlier + (SLACK_MIB if "MiB" in name else SLACK_ROWS)
+        if name != MAY_GROW
+        and later > MOST_GROWTH * earlier + (SLACK_MIB if "MiB" in name else SLACK_ROWS)
     ]
     require(not growing, f"still growing: {', '.join(growing)}")
-    return f"{trial.sizes.soak_seconds} s as {len(samples)} days"
+    return f"{DAYS} days in {seconds:,.0f} s"
+
+
+def _take_step(trial: Trial, clock_offset: int) -> None:
+    """Each step has as many messages, whatever time they take."""
+    with trial.clients.sending([node.port for node in trial.nodes], RATE, RATE * STEP_SECONDS):
+        trial.set_clock(clock_offset)
+        # Held mail never expires, so its recipient has to keep up.
+        trial.release_gated(trial.nodes[0].queue())
+        trial.collect_maildirs()
+    backlog = "SELECT COUNT(*) FROM workqueue WHERE status IN ('pending', 'running')"
+    trial.wait("the nodes to catch up", lambda: int(trial.sql(backlog)) <= BACKLOG, pause=0.1)
 
 
 def _sample(trial: Trial, measure: str) -> dict[str, int]:

@@ -4,10 +4,11 @@ import errno
 import os
 import signal
 import time
+from functools import partial
 from itertools import product
 from pathlib import Path
 
-from bench.processes import output_of
+from bench.processes import BenchError, output_of
 
 from . import postgres, strace
 from .peers import DatabaseProxy
@@ -20,17 +21,24 @@ FAILING_CALLS = ("pwrite64", "fsync,fdatasync", "?rename,?renameat,renameat2,?li
 def full_disk(trial: Trial) -> str:
     if "PEPSI_FAULTS_MAY_MOUNT" not in os.environ:
         raise Unavailable("only root gets a mount namespace")
-    output_of("mount", "-t", "tmpfs", "-o", "size=256m,mode=755", "tmpfs", trial.disk)
+    try:
+        output_of("mount", "-t", "tmpfs", "-o", "size=256m,mode=755", "tmpfs", trial.disk)
+    except BenchError as error:
+        raise Unavailable(error) from error
     trial.stack.callback(output_of, "umount", "--lazy", trial.disk)
     # With the usual reserve, ingress would stop before any write fails.
     trial.add_node({"pepsi-ingress.DISK_RESERVE": "0", **SHORT_LEASE})
     ballast = trial.disk / "ballast"
+
+    def has_refused(count: int) -> bool:
+        # Again and again, since deliveries make room.
+        _fill(ballast)
+        return trial.clients.refusals >= count
+
     with trial.load():
         for _ in range(trial.sizes.rounds):
-            refusals = trial.clients.refusals + 30
-            while trial.clients.refusals < refusals:
-                _fill(ballast)
-                trial.wait_for_refusals(1)
+            enough = partial(has_refused, trial.clients.refusals + 30)
+            trial.wait("mail to be refused", enough, pause=0.1)
             ballast.unlink()
             _recover(trial)
     return f"full {trial.sizes.rounds} times, {trial.clients.refusals} refusals"
@@ -118,6 +126,12 @@ def _fail(trial: Trial, calls: str, when: str) -> int:
 
 
 def _recover(trial: Trial) -> None:
-    if trial.engine == "postgres":
-        trial.database.recover()
-    trial.let_pass(30)
+    """Waits for mail to flow. Some faults make PostgreSQL exit, and then it is started again."""
+    enough = len(trial.ledger.acknowledged) + 30
+
+    def flows() -> bool:
+        if trial.engine == "postgres" and not trial.database.is_running():
+            trial.database.start()
+        return len(trial.ledger.acknowledged) >= enough
+
+    trial.wait("mail to flow again", flows, pause=0.05)

@@ -51,7 +51,7 @@ def _watch(trial: Trial) -> tuple[int, int]:
     before = set(trial.ledger.acknowledged)
     calls = "--trace=pwrite64,fsync,fdatasync,write,writev,sendto"
     with attached(trial, calls, "--decode-fds", "--string-limit=1000000") as log, trial.load():
-        trial.let_pass(20 * trial.sizes.rounds)
+        trial.let_pass(trial.sizes.messages // 10)
     replies = {
         f"250 {reply.decode()}\\r\\n": number
         for number, reply in trial.ledger.acknowledged.items()

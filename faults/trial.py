@@ -11,18 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench import dns
-from bench.processes import wait_until
+from bench.processes import BenchError, wait_until
 
 from . import letters, postgres
 from .clients import Clients
-from .daemon import steady_port
+from .daemon import PATIENCE, steady_port
 from .ledger import Balance, Copy, Ledger, number_in
+from .letters import Letter
 from .node import Node, Row
 from .peers import MailExchanger
 from .postgres import Postgres
 
-# Only a failure takes this long.
-PATIENCE = 120
 DAY = 24 * 3600
 # For faults that end a lease. A slow machine may then cause duplicates, but no loss.
 SHORT_LEASE = {"pepsi-dispatch.LEASE": "3s"}
@@ -67,6 +66,7 @@ class Trial:
         # What the servers store, apart from their logs.
         self.disk = folder / "disk"
         self.disk.mkdir()
+        self.waiting_for = "the start"
         self._clock_offset = 0
         self._database: Postgres | None = None
         self._dns, self._dns_port = stack.enter_context(ExitStack()), steady_port()
@@ -123,6 +123,14 @@ class Trial:
         for count in range(start, start + messages):
             self._wait_for_more_than(count)
 
+    def submit(self, node: Node, write: Callable[[int], Letter]) -> None:
+        """Sends a message as a real client would: again, until one is acknowledged."""
+
+        def is_accepted() -> bool:
+            return self.clients.send(node.port, write) is not None
+
+        self.wait("the node to accept mail", is_accepted, pause=0.1)
+
     def wait_for_refusals(self, more: int) -> None:
         count = self.clients.refusals + more
         self.wait("mail to be refused", lambda: self.clients.refusals >= count)
@@ -134,6 +142,7 @@ class Trial:
             time.sleep(pause)
             return condition()
 
+        self.waiting_for = what
         wait_until(what, holds, PATIENCE)
 
     def sql(self, statement: str) -> str:
@@ -166,6 +175,7 @@ class Trial:
         while True:
             rows = self.nodes[0].queue()
             moving = {row["id"] for row in rows if not _needs_a_person(row)}
+            self.waiting_for = f"{len(moving)} rows to come to rest"
             # A listing is no snapshot, so it takes two to show that nothing moves.
             if moving != before:
                 before, deadline = moving, time.monotonic() + PATIENCE
@@ -179,15 +189,27 @@ class Trial:
             time.sleep(0.3 if moving else 0)
 
     def release_gated(self, rows: list[Row]) -> None:
-        if gated := [str(row["id"]) for row in rows if _is_at_the_gate(row)]:
-            self.nodes[0].command("held", "release", *gated)
+        """Passes over those that have moved since they were listed."""
+        try:
+            if gated := [str(row["id"]) for row in rows if _is_at_the_gate(row)]:
+                self.nodes[0].command("held", "release", *gated)
+        except BenchError as error:
+            if not str(error).endswith("left unchanged"):
+                raise
 
     def reconcile(self) -> Balance:
         """Accounts for every recipient, and then has the gate let go, to see that mail too."""
         rows = self.settle()
         balance = self._audit(rows)
-        self.release_gated(rows)
-        self._audit(self.settle())
+
+        def is_all_released() -> bool:
+            nonlocal rows
+            self.release_gated(rows)
+            rows = self.settle()
+            return not any(map(_is_at_the_gate, rows))
+
+        self.wait("the gate to let go", is_all_released)
+        self._audit(rows)
         return balance
 
     def _audit(self, rows: list[Row]) -> Balance:
