@@ -1,13 +1,17 @@
-//! Mail as data: addresses, envelopes, headers and the `state` object. No I/O.
+//! Mail as data: addresses, envelopes, headers, the `state` object, and the small languages about
+//! them. No I/O.
 
 mod address;
 pub mod compose;
+pub mod condition;
 mod envelope;
 mod expansion;
 mod header;
 mod mailboxes;
 pub mod mime;
 pub mod returned;
+pub mod spf;
+pub mod srs;
 pub mod state;
 mod status;
 pub mod xtext;

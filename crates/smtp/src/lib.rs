@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod milter;
+pub mod proxy;
 mod reply;
 pub mod server;
 

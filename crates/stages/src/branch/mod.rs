@@ -3,18 +3,15 @@
 //! Reads: whatever its condition names. Writes: no state. A condition on `recipient` can split the
 //! message. Never fails, and is safe to rerun.
 
-mod condition;
 mod foresight;
-mod names;
-mod parse;
 
 use pepsi_config::{Invalid, StageName, options};
 use pepsi_mail::Address;
+use pepsi_mail::condition::{Condition, Facts};
 use pepsi_pipeline::{
     Conduct, Context, Defer, Message, Next, NextStage, Outcome, Setup, Source, Stage, Traffic,
 };
 
-use self::condition::{Condition, Facts};
 use crate::split;
 
 options! {
@@ -50,12 +47,12 @@ impl Stage for If {
     }
 
     fn conduct(&self, mail: Traffic) -> Vec<Conduct> {
-        let exit = match self.condition.holds_for(mail) {
+        let exit = match foresight::answer(&self.condition, mail) {
             Some(true) => Conduct::Takes("THEN_STAGE"),
             Some(false) => Conduct::Takes("ELSE_STAGE"),
             None => Conduct::Chooses,
         };
-        let needs = Vec::from_iter(self.condition.facts().map(Conduct::Needs));
+        let needs = Vec::from_iter(foresight::facts(&self.condition).map(Conduct::Needs));
         [mail.if_from(Source::Stranger, &needs), vec![exit]].concat()
     }
 }

@@ -3,10 +3,10 @@
 //! A missing key is null, so a slip would silently send all mail one way. Custom stages may invent
 //! keys, so only a name very near a known one is refused, and the prefix `state.` admits any.
 
-use pepsi_mail::state::schema;
 use serde_json::{Value, json};
 
-use super::condition::{Operand, Part};
+use super::{MAX_DEPTH, Operand, Part};
+use crate::state::schema;
 
 const BUILT_IN: [&str; 6] = ["generated", "header", "mail_from", "rcpt_to", "recipient", "state"];
 
@@ -17,6 +17,7 @@ pub fn resolve(name: &str) -> Result<Operand, String> {
     };
     match path[..] {
         _ if path.contains(&"") => Err(format!("{name} has an empty part")),
+        _ if path.len() > MAX_DEPTH => Err(format!("this name has more than {MAX_DEPTH} parts")),
         ["generated"] => Ok(Operand::Generated),
         ["rcpt_to"] => Ok(Operand::RcptTo),
         ["mail_from", ref part @ ..] => address_part(part).map(Operand::MailFrom),

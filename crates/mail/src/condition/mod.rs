@@ -3,13 +3,20 @@
 //! Evaluation cannot fail: what is missing is null, and values that cannot be compared are unequal.
 //! Text is compared without regard to letter case.
 
+mod names;
+mod parse;
+
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use pepsi_mail::state::key;
-use pepsi_mail::{Address, Envelope, Header, State};
 use regex_lite::Regex;
 use serde_json::{Value, json};
+
+use crate::state::key;
+use crate::{Address, Envelope, Header, State};
+
+/// Of parentheses, `!` and the parts of a name, all of which are followed by recursion.
+const MAX_DEPTH: usize = 32;
 
 #[derive(Debug)]
 pub enum Condition {
@@ -85,20 +92,42 @@ impl Condition {
 
     /// Whether the answer can differ between the recipients of one message.
     pub fn is_per_recipient(&self) -> bool {
-        let is_recipient = |operand: &Operand| matches!(operand, Operand::Recipient(_));
+        self.operands().iter().any(|operand| matches!(operand, Operand::Recipient(_)))
+    }
+
+    /// Such as `auth.dmarc is "pass", local_origin is false`.
+    pub fn values(&self, facts: &Facts<'_>) -> String {
+        let describe = |operand: &Operand| {
+            let name = match operand {
+                Operand::Literal(_) => return None,
+                Operand::Recipient(_) => return Some("it is asked for each recipient".into()),
+                Operand::State(name, members) => {
+                    members.iter().fold(name.clone(), |path, member| path + "." + member)
+                }
+                Operand::Header(name) => format!("header.{name}"),
+                Operand::Generated => "generated".into(),
+                Operand::MailFrom(_) => "mail_from".into(),
+                Operand::RcptTo => "rcpt_to".into(),
+            };
+            Some(format!("{name} is {}", operand.value(facts)))
+        };
+        let mut values = Vec::from_iter(self.operands().into_iter().filter_map(describe));
+        values.dedup();
+        values.join(", ")
+    }
+
+    pub fn operands(&self) -> Vec<&Operand> {
         match self {
-            Self::Any(conditions) | Self::All(conditions) => {
-                conditions.iter().any(Self::is_per_recipient)
-            }
-            Self::Not(condition) => condition.is_per_recipient(),
-            Self::Set(operand) | Self::Match(operand, _) => is_recipient(operand),
-            Self::Compare(left, _, right) => is_recipient(left) || is_recipient(right),
+            Self::Any(parts) | Self::All(parts) => parts.iter().flat_map(Self::operands).collect(),
+            Self::Not(condition) => condition.operands(),
+            Self::Set(operand) | Self::Match(operand, _) => vec![operand],
+            Self::Compare(left, _, right) => vec![left, right],
         }
     }
 }
 
 impl Operand {
-    pub fn value<'a>(&'a self, facts: &Facts<'a>) -> Cow<'a, Value> {
+    fn value<'a>(&'a self, facts: &Facts<'a>) -> Cow<'a, Value> {
         Cow::Owned(match self {
             Self::Literal(value) => return Cow::Borrowed(value),
             // Outside the database, the envelope carries this key.
@@ -200,7 +229,7 @@ mod tests {
         });
         let addresses = ["Ann+x@Example.org", "bo@far.test"].map(|text| text.parse().unwrap());
         let mut envelope = Envelope::new(None, addresses);
-        envelope.ret = Some(pepsi_mail::Ret::Hdrs);
+        envelope.ret = Some(crate::Ret::Hdrs);
         let header = "Subject: =?utf-8?q?Gr=C3=BC=C3=9Fe?= (1)\r\nX-Score: 7.5\r\n\
                       Received: from a\r\nReceived: from b\r\n\r\n";
         condition.parse::<Condition>().unwrap().holds(&Facts {

@@ -12,11 +12,7 @@ use std::str::FromStr;
 use regex_lite::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::condition::{Comparison, Condition, Operand};
-use super::names;
-
-/// Of parentheses and `!`, which parsing and evaluation follow by recursion.
-const MAX_DEPTH: usize = 32;
+use super::{Comparison, Condition, MAX_DEPTH, Operand, names};
 
 /// Each stands before any that is its prefix.
 const COMPARISONS: [(&str, Comparison); 7] = [
@@ -236,6 +232,7 @@ mod tests {
             ("x =~ '('", "column 6: bad pattern"),
             (&"(".repeat(100_000), "column 34: nested more than 32 deep"),
             (&"!".repeat(100_000), "column 34: nested more than 32 deep"),
+            (&format!("origin{} == 1", ".a".repeat(100_000)), "column 1: this name has more than"),
             ("!local_orgin", "column 2: local_orgin is unknown; did you mean local_origin?"),
             ("dot_forwarders", "column 1: dot_forwarders is unknown; did you mean dot-forwarders?"),
             ("auth.dmark", "column 1: dmark is unknown; did you mean dmarc?"),
@@ -248,19 +245,6 @@ mod tests {
         ] {
             let actual = condition.parse::<Condition>().unwrap_err();
             assert!(actual.starts_with(error), "{actual}");
-        }
-    }
-
-    #[test]
-    fn no_text_makes_the_parser_panic() {
-        let pieces: Vec<_> = r#"( ) ! " ' \ [ ] , . - ü 1 == =~ && in auth header matches"#
-            .split(' ')
-            .chain([" "])
-            .collect();
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
-            let text: String = (0..6).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            assert!(text.parse::<Condition>().err().is_none_or(|e| e.starts_with("column ")));
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The syntax of an SPF record (RFC 7208 §12). An error anywhere spoils the whole record (§4.6).
 
+mod macros;
+
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use pepsi_mail::state::Verdict;
+pub use macros::{Pattern, dotted};
 
-use super::macros::Pattern;
+use crate::state::Verdict;
 
 #[derive(Default)]
 pub struct Record {

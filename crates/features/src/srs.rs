@@ -3,20 +3,21 @@
 //!
 //! SRS has no RFC. Nothing here depends on letter case, which other servers do not always keep.
 
-mod alias;
-
 use std::time::Duration;
 
+use aws_lc_rs::digest::{SHA256, digest};
+use data_encoding::BASE32_DNSSEC;
 use jiff::Timestamp;
+use pepsi_mail::srs::{Alias, Day, Sender, is_srs};
 use pepsi_mail::{Address, Domain};
 use pepsi_store::{Store, Transaction, later, sql};
 
-use self::alias::{Alias, Day, Sender};
 use crate::secret::{Error, Secret};
 
 /// The longest life of an address. Its date comes round after 1,024 days.
 pub const LONGEST_AGE: Duration = Duration::from_secs(1000 * DAY.as_secs());
 const DAY: Duration = Duration::from_secs(86_400);
+const TOKEN_BYTES: usize = 15;
 
 pub struct Rewriter {
     domain: Domain,
@@ -53,7 +54,7 @@ impl Rewriter {
         writes: &mut Transaction,
     ) -> Result<Address, Error> {
         let now = store.now();
-        let alias = Alias::standing_for(sender, Day::of(now));
+        let alias = Alias::standing_for(sender, Day::of(now), token_for);
         if let Alias::Direct { sender: Sender::Stored(token), .. } = &alias {
             let keep = "INSERT INTO srs_sender VALUES ($1, $2, $3)
                         ON CONFLICT (token) DO UPDATE SET expires_at = $3
@@ -67,7 +68,7 @@ impl Rewriter {
 
     /// `None` unless `address` looks like SRS and is at our domain: only its maker can decode one.
     pub async fn reverse(&self, address: &Address, store: &Store) -> Result<Option<Return>, Error> {
-        if *address.domain() != self.domain || !alias::is_srs(&address.local_part()) {
+        if *address.domain() != self.domain || !is_srs(&address.local_part()) {
             return Ok(None);
         }
         self.decode(&address.local_part(), store).await.map(Some)
@@ -84,12 +85,7 @@ impl Rewriter {
         let address = match alias {
             Alias::Direct { day, .. } if self.has_expired(day, now) => None,
             Alias::Direct { sender: Sender::Stored(token), .. } => stored(&token, store).await?,
-            Alias::Direct { sender: Sender::Spelt { domain, local_part }, .. } => {
-                Address::new(&local_part, &domain).ok()
-            }
-            Alias::Chained { forwarder, rest } => {
-                Address::new(&format!("SRS0{rest}"), &forwarder).ok()
-            }
+            spelt => spelt.target(),
         };
         Ok(address.map_or(Return::Expired, Return::To))
     }
@@ -98,6 +94,10 @@ impl Rewriter {
     fn has_expired(&self, day: Day, now: Timestamp) -> bool {
         now >= later(day.end(), self.max_age)
     }
+}
+
+fn token_for(sender: &Address) -> String {
+    BASE32_DNSSEC.encode(&digest(&SHA256, sender.as_str().as_bytes()).as_ref()[..TOKEN_BYTES])
 }
 
 async fn stored(token: &str, store: &Store) -> pepsi_store::Result<Option<Address>> {

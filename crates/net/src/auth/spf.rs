@@ -3,19 +3,15 @@
 //! mail-auth's evaluator is not used. It takes the first of several records, counts no void
 //! look-ups, and ends the whole check at a match within a nested `include`.
 
-mod macros;
-mod record;
-
 use std::net::IpAddr;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use ipnet::IpNet;
+use pepsi_mail::spf::{Mechanism, Pattern, Prefixes, Record, dotted};
 use pepsi_mail::state::Verdict;
 use pepsi_mail::{Domain, is_within};
 
-use self::macros::Pattern;
-use self::record::{Mechanism, Prefixes, Record};
 use super::{Lookups, Unanswered, iprev};
 
 /// The limits of §4.6.4.
@@ -248,7 +244,7 @@ impl Check<'_> {
             'l' => self.local_part.to_owned(),
             'o' => self.sender_domain.to_owned(),
             'd' => domain.to_owned(),
-            'i' => macros::dotted(self.client),
+            'i' => dotted(self.client),
             'p' => client_name.clone(),
             'v' => if self.client.is_ipv4() { "in-addr" } else { "ip6" }.to_owned(),
             'h' => self.query.helo.clone(),

@@ -1,4 +1,4 @@
-//! The local parts of SRS, written and read.
+//! The local parts of the Sender Rewriting Scheme, written and read. The caller does the hashing.
 //!
 //! ```text
 //! SRS0=hash=day=domain=local         a sender
@@ -6,16 +6,14 @@
 //! SRS1=hash=forwarder==opaque        the SRS0 address of the first forwarder
 //! ```
 
-use aws_lc_rs::digest::{SHA256, digest};
-use data_encoding::BASE32_DNSSEC;
 use jiff::Timestamp;
-use pepsi_mail::{Address, Domain};
+
+use crate::{Address, Domain};
 
 /// RFC 5321 §4.5.3.1.1.
 const LONGEST_LOCAL_PART: usize = 64;
 /// As long as a hash.
 const ANY_HASH: &str = "00000000";
-const TOKEN_BYTES: usize = 15;
 const SEPARATORS: [char; 3] = ['=', '+', '-'];
 
 const DAY_ALPHABET: &[u8; 32] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
@@ -57,16 +55,15 @@ fn after<'a>(tag: &str, local_part: &'a str) -> Option<&'a str> {
 }
 
 impl Alias {
-    pub fn standing_for(sender: &Address, day: Day) -> Self {
+    /// `token` names a sender who cannot be spelt out.
+    pub fn standing_for(sender: &Address, day: Day, token: fn(&Address) -> String) -> Self {
         let (domain, local_part) = (sender.domain().to_string(), sender.local_part().into_owned());
         let spelt = Self::chained(&domain, &local_part)
             .unwrap_or(Self::Direct { day, sender: Sender::Spelt { domain, local_part } });
         if is_portable(&spelt.local_part(ANY_HASH)) {
             return spelt;
         }
-        let digest = digest(&SHA256, sender.as_str().as_bytes());
-        let token = BASE32_DNSSEC.encode(&digest.as_ref()[..TOKEN_BYTES]);
-        Self::Direct { day, sender: Sender::Stored(token) }
+        Self::Direct { day, sender: Sender::Stored(token(sender)) }
     }
 
     /// However often a message is forwarded, its return goes to the first forwarder in one step.
@@ -79,6 +76,10 @@ impl Alias {
 
     /// The hash, and the alias.
     pub fn parse(local_part: &str, today: Day) -> Option<(&str, Self)> {
+        // The hash ignores letter case, and the Kelvin sign is a `k` in lower case.
+        if !local_part.is_ascii() {
+            return None;
+        }
         let Some(fields) = after("SRS0", local_part) else {
             return Self::parse_chained(local_part);
         };
@@ -107,6 +108,17 @@ impl Alias {
                 format!("SRS0={hash}={}={token}", day.code())
             }
             Self::Chained { forwarder, rest } => format!("SRS1={hash}={forwarder}={rest}"),
+        }
+    }
+
+    /// Where a return goes, unless only the database knows.
+    pub fn target(&self) -> Option<Address> {
+        match self {
+            Self::Direct { sender: Sender::Stored(_), .. } => None,
+            Self::Direct { sender: Sender::Spelt { domain, local_part }, .. } => {
+                Address::new(local_part, domain).ok()
+            }
+            Self::Chained { forwarder, rest } => Address::new(&format!("SRS0{rest}"), forwarder).ok(),
         }
     }
 
@@ -156,7 +168,7 @@ mod tests {
     const TODAY: Day = Day(20 * DAY_CYCLE + 33);
 
     fn written(sender: &str) -> String {
-        let alias = Alias::standing_for(&sender.parse().unwrap(), TODAY);
+        let alias = Alias::standing_for(&sender.parse().unwrap(), TODAY, |_| "token".into());
         let local_part = alias.local_part("hhhhhhhh");
         assert_eq!(Alias::parse(&local_part, TODAY), Some(("hhhhhhhh", alias)));
         local_part
@@ -198,5 +210,10 @@ mod tests {
         {
             assert_eq!(Alias::parse(text, TODAY), None, "{text}");
         }
+    }
+
+    #[test]
+    fn no_other_letter_passes_for_a_signed_one() {
+        assert_eq!(Alias::parse("SRS0=h=BB=a.test=\u{212A}im", TODAY), None);
     }
 }
