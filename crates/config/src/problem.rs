@@ -83,6 +83,8 @@ pub fn did_you_mean(typed: &str, known: impl IntoIterator<Item = impl AsRef<str>
     let typed = typed.to_lowercase();
     known
         .into_iter()
+        // No name is near a text of many times its length, and comparing costs their product.
+        .filter(|name| typed.len() <= 8 * name.as_ref().len())
         .map(|name| {
             (strsim::normalized_damerau_levenshtein(&typed, &name.as_ref().to_lowercase()), name)
         })

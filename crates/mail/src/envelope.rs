@@ -106,7 +106,27 @@ impl Envelope {
     }
 }
 
+impl Ret {
+    /// As SMTP spells it.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Full => "FULL",
+            Self::Hdrs => "HDRS",
+        }
+    }
+}
+
 impl Notify {
+    /// As SMTP spells it.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Never => "NEVER",
+            Self::Success => "SUCCESS",
+            Self::Failure => "FAILURE",
+            Self::Delay => "DELAY",
+        }
+    }
+
     /// Whether a sender who gave `NOTIFY=asked` wants this report. Without the parameter, failures
     /// and delays are reported (RFC 3461 §4.1).
     pub fn is_wanted(self, asked: Option<&[Notify]>) -> bool {

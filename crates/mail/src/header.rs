@@ -4,10 +4,8 @@
 //! message. Edits touch only the fields they name; a malformed line is a field without a name.
 
 use bytes::Bytes;
-use mail_parser::HeaderValue;
-use mail_parser::parsers::MessageStream;
 
-use crate::{Address, clean};
+use crate::clean;
 
 /// RFC 5322 §2.1.1: lines should have at most 78 characters, and must have at most 998.
 const FOLD_AT: usize = 78;
@@ -81,7 +79,10 @@ impl Header {
 
     /// Adds whole fields on top, exactly as given.
     pub fn prepend_raw(&mut self, fields: &[u8]) {
-        self.0 = [fields, &self.0].concat().into();
+        // A first line that begins with white space would otherwise continue the last of them.
+        let is_indented = matches!(self.0.first(), Some(b' ' | b'\t'));
+        let guard: &[u8] = if is_indented { b"X-Stray-Text:\r\n" } else { b"" };
+        self.0 = [fields, guard, &self.0].concat().into();
     }
 
     /// Adds a field at the bottom. `value` is folded, and cannot break out of its field.
@@ -193,22 +194,6 @@ impl<'a> Field<'a> {
         value.retain(|b| !matches!(b, b'\r' | b'\n'));
         clean(value)
     }
-
-    /// The value as a person reads it, with its encoded words decoded (RFC 2047).
-    pub fn decoded(&self) -> String {
-        let value = MessageStream::new(self.raw_value()).parse_unstructured();
-        clean(value.as_text().unwrap_or_default())
-    }
-
-    /// The well-formed mailboxes in an address field such as `To`.
-    pub fn addresses(&self) -> Vec<Address> {
-        match MessageStream::new(self.raw_value()).parse_address() {
-            HeaderValue::Address(list) => {
-                list.iter().filter_map(|entry| entry.address()?.parse().ok()).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
 }
 
 #[cfg(test)]
@@ -248,16 +233,15 @@ mod tests {
     }
 
     #[test]
-    fn values_are_decoded_for_people() {
-        let header = header(
-            b"Subject: =?iso-8859-1?q?caf=E9?=\r\nTo: \"a, b\" <a@x.test>, bad, b@x.test\r\n\
-              Message-ID:\r\n <1@x.test> (note)\r\n",
-        );
-        assert_eq!(header.first("Subject").unwrap().decoded(), "café");
-        assert_eq!(
-            format!("{:?}", header.first("To").unwrap().addresses()),
-            "[<a@x.test>, <b@x.test>]"
-        );
+    fn an_indented_first_line_does_not_continue_a_new_field() {
+        let mut header = header(b" more\r\n\r\n");
+        header.prepend("A", "1");
+        assert_eq!(header.first("A").unwrap().text(), "1");
+    }
+
+    #[test]
+    fn the_message_id_loses_its_brackets() {
+        let header = header(b"Message-ID:\r\n <1@x.test> (note)\r\n");
         assert_eq!(header.message_id().unwrap(), "1@x.test");
     }
 }

@@ -4,6 +4,7 @@
 mod address;
 pub mod compose;
 pub mod condition;
+mod decoding;
 mod envelope;
 mod expansion;
 mod header;
@@ -17,6 +18,7 @@ mod status;
 pub mod xtext;
 
 pub use address::{Address, AddressError, Domain, is_within};
+pub use decoding::AddressEntry;
 pub use envelope::{Envelope, Notify, Recipient, Ret};
 pub use expansion::Expansion;
 pub use header::{Field, Header};

@@ -118,7 +118,9 @@ impl Alias {
             Self::Direct { sender: Sender::Spelt { domain, local_part }, .. } => {
                 Address::new(local_part, domain).ok()
             }
-            Self::Chained { forwarder, rest } => Address::new(&format!("SRS0{rest}"), forwarder).ok(),
+            Self::Chained { forwarder, rest } => {
+                Address::new(&format!("SRS0{rest}"), forwarder).ok()
+            }
         }
     }
 

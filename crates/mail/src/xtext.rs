@@ -4,6 +4,9 @@
 
 use std::fmt::Write;
 
+/// RFC 3461 §4.2.
+pub const MAX_ORCPT: usize = 500;
+
 /// `value` as xtext, which is printable ASCII without spaces.
 pub fn encode(value: impl AsRef<[u8]>) -> String {
     let mut xtext = String::new();
@@ -31,7 +34,7 @@ pub fn decode(xtext: &str) -> Option<Vec<u8>> {
 }
 
 /// `address` as `utf-8-addr-xtext`, the ASCII form that every hop can carry.
-pub fn encode_utf8_address(address: &str) -> String {
+fn encode_utf8_address(address: &str) -> String {
     let mut encoded = String::new();
     for c in address.chars() {
         match c != '\\' && u8::try_from(c).is_ok_and(is_xchar) {
@@ -43,7 +46,7 @@ pub fn encode_utf8_address(address: &str) -> String {
 }
 
 /// The address that any of the three `utf-8-addr` forms stands for, if its escapes are sound.
-pub fn decode_utf8_address(encoded: &str) -> Option<String> {
+fn decode_utf8_address(encoded: &str) -> Option<String> {
     let mut pieces = encoded.split("\\x{");
     let mut address = pieces.next()?.to_owned();
     for piece in pieces {

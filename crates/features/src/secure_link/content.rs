@@ -7,10 +7,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
-use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::charsets::map::charset_decoder;
 use mail_parser::decoders::html::html_to_text;
-use mail_parser::parsers::MessageStream;
 use pepsi_mail::Header;
 use pepsi_mail::mime::Part;
 use serde::{Deserialize, Serialize};
@@ -128,14 +126,7 @@ impl<'a> Extractor<'a> {
     /// What cannot be decoded is given as it is.
     fn decoded(&self, part: &Part) -> Cow<'a, [u8]> {
         let raw = &self.message[part.body()];
-        let decoded = match part.encoding().as_deref() {
-            Some("base64") => base64_decode(raw),
-            Some("quoted-printable") => {
-                quoted_printable::decode(raw, quoted_printable::ParseMode::Robust).ok()
-            }
-            _ => None,
-        };
-        decoded.map_or(raw.into(), Cow::Owned)
+        part.encoding().and_then(|_| part.decode(raw)).map_or(raw.into(), Cow::Owned)
     }
 
     fn attach(&mut self, name: &str, bytes: &[u8]) {
@@ -147,10 +138,8 @@ impl<'a> Extractor<'a> {
 
 /// Whether the part is marked as an attachment, and its file name (RFC 2183, RFC 2231).
 fn disposition(part: &Part) -> (bool, Option<String>) {
-    let field = part.header.first("Content-Disposition");
-    let value = field.map(|field| MessageStream::new(field.raw_value()).parse_content_type());
-    let value = value.as_ref().and_then(|value| value.as_content_type());
-    let name = value.and_then(|value| value.attribute("filename")).map(str::to_owned);
+    let value = part.header.first("Content-Disposition").and_then(|field| field.with_parameters());
+    let name = value.as_ref().and_then(|value| value.attribute("filename")).map(str::to_owned);
     (value.is_some_and(|value| value.is_attachment()), name.or_else(|| part.parameter("name")))
 }
 

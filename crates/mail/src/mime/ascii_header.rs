@@ -7,10 +7,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
-use mail_parser::parsers::MessageStream;
 
 use super::Error;
-use crate::{Address, Field, Header};
+use crate::{Address, Field, Header, decoding};
 
 /// The most bytes whose encoded word fits a line beside a field's name (RFC 2047 §2).
 const WORD_BYTES: usize = 39;
@@ -103,9 +102,8 @@ fn unstructured(text: &str) -> String {
 }
 
 fn encoded_words(text: &str) -> String {
-    let line = format!("{text}\r\n");
-    let decoded = MessageStream::new(line.as_bytes()).parse_unstructured();
-    encode(decoded.as_text().unwrap_or(text))
+    let decoded = decoding::unstructured(format!("{text}\r\n").as_bytes());
+    encode(decoded.as_deref().unwrap_or(text))
 }
 
 /// `text` in ASCII, such that a reader of the field sees exactly it (RFC 2047).

@@ -7,7 +7,7 @@
 use bytes::Bytes;
 
 use super::Part;
-use super::seven_bit::{ENCODING, base64_lines};
+use super::transfer::{ENCODING, base64_lines};
 use crate::{Header, compose};
 
 /// Mail programs open these only at the top of a message, against the attacks known as EFAIL.

@@ -9,6 +9,7 @@ mod html;
 mod part;
 mod seven_bit;
 mod text;
+mod transfer;
 
 pub use ascii_header::{encoded_text, has_utf8, to_ascii};
 pub use footer::with_footer;

@@ -5,12 +5,8 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use mail_parser::decoders::base64::base64_decode;
-use mail_parser::parsers::MessageStream;
-use mail_parser::{ContentType, HeaderValue};
-use quoted_printable::ParseMode;
 
-use super::{Error, MAX_DEPTH, MAX_PARTS};
+use super::{Error, MAX_DEPTH, MAX_PARTS, transfer};
 use crate::{Header, clean};
 
 /// A message, or a part of one.
@@ -37,9 +33,17 @@ impl Part {
         self.range.start + self.header.as_bytes().len()..self.range.end
     }
 
+    /// The parts that have no parts, in their order.
+    pub fn leaves(&self) -> Vec<&Self> {
+        match &self.children[..] {
+            [] => vec![self],
+            children => children.iter().flat_map(Self::leaves).collect(),
+        }
+    }
+
     /// A parameter of the Content-Type, by its name in lower case.
     pub fn parameter(&self, name: &str) -> Option<String> {
-        content_type(&self.header)?.attribute(name).map(str::to_owned)
+        self.header.first("Content-Type")?.with_parameters()?.attribute(name).map(str::to_owned)
     }
 
     /// The Content-Transfer-Encoding in lower case; none if the body stands for itself.
@@ -55,15 +59,17 @@ impl Part {
     pub fn decode(&self, body: &[u8]) -> Option<Vec<u8>> {
         match self.encoding().as_deref() {
             None => Some(body.to_vec()),
-            Some("base64") => {
-                // RFC 2045 §6.8: other characters are ignored.
-                let mut digits = body.to_vec();
-                digits.retain(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte));
-                base64_decode(&digits)
-            }
-            Some("quoted-printable") => quoted_printable::decode(body, ParseMode::Robust).ok(),
+            Some("base64") => transfer::decode_base64(body),
+            Some("quoted-printable") => transfer::decode_quoted(body),
             Some(_) => None,
         }
+    }
+
+    /// What divides the body, if this is a multipart.
+    pub(super) fn boundary(&self) -> Option<String> {
+        let boundary =
+            self.media_type.starts_with("multipart/").then(|| self.parameter("boundary"));
+        Some(boundary??.trim_end().to_owned())
     }
 }
 
@@ -94,13 +100,11 @@ impl Parser<'_> {
         }
         if part.media_type == "message/rfc822" {
             part.children.push(self.part(part.body(), "text/plain", depth + 1)?);
-        } else if part.media_type.starts_with("multipart/")
-            && let Some(boundary) = part.parameter("boundary")
-        {
+        } else if let Some(boundary) = part.boundary() {
             // RFC 2046 §5.1.5.
             let is_digest = part.media_type == "multipart/digest";
             let default_type = if is_digest { "message/rfc822" } else { "text/plain" };
-            for child in between_boundaries(self.message, part.body(), boundary.trim_end()) {
+            for child in between_boundaries(self.message, part.body(), &boundary) {
                 part.children.push(self.part(child, default_type, depth + 1)?);
             }
         }
@@ -108,22 +112,15 @@ impl Parser<'_> {
     }
 }
 
-fn content_type(header: &Header) -> Option<ContentType<'_>> {
-    match MessageStream::new(header.first("Content-Type")?.raw_value()).parse_content_type() {
-        HeaderValue::ContentType(content_type) => Some(content_type),
-        _ => None,
-    }
-}
-
 fn media_type(header: &Header) -> Option<String> {
-    let content_type = content_type(header)?;
+    let content_type = header.first("Content-Type")?.with_parameters()?;
     let text = format!("{}/{}", content_type.ctype(), content_type.subtype()?);
     // RFC 6838 §4.2 allows 127 characters on either side.
     (text.len() <= 255).then(|| clean(text).to_ascii_lowercase())
 }
 
 /// The parts in `body`. Without a closing boundary, the last one runs to the end.
-fn between_boundaries(
+pub(super) fn between_boundaries(
     message: &[u8],
     body: Range<usize>,
     boundary: &str,

@@ -3,16 +3,12 @@
 //! The bytes decide, not the labels: exactly the parts that hold 8-bit data are re-encoded, and
 //! for a MIME signature also those with white space at the end of a line.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 
+use super::part::between_boundaries;
+use super::transfer::{ENCODING, base64_lines, encode, mend_quoted};
 use super::{Error, Part, to_ascii};
 use crate::Header;
-
-pub(super) const ENCODING: &str = "Content-Transfer-Encoding";
-/// RFC 2045 §6.7, §6.8.
-const LINE_LENGTH: usize = 76;
 
 /// What 8-bit bytes in the headers of a message and its parts are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,6 +54,9 @@ impl Converter<'_> {
         if self.guards_line_ends {
             header = trim_fields(&header);
         }
+        if header != part.header && framing(&header) != framing(&part.header) {
+            return Err(Error::UnconvertibleField("Content-Type".into()));
+        }
         let is_exposed = self.guards_line_ends && has_trailing_space(body) && may_change(part);
         if body.is_ascii() && !is_exposed {
             self.write(&header, body);
@@ -91,23 +90,34 @@ impl Converter<'_> {
             header.set(ENCODING, "7bit");
         }
         self.output.extend_from_slice(header.as_bytes());
+        let (body_start, mut written) = (self.output.len(), Vec::new());
         let mut done = part.body().start;
         // Around the children lie the boundaries, and text that mail readers do not show.
         for child in &part.children {
-            self.write_trimmed(&escape_8bit(&self.message[done..child.range.start]));
+            self.write_trimmed(&blot_8bit(&self.message[done..child.range.start]));
+            let start = self.output.len();
             self.part(child, part.media_type == "message/rfc822")?;
+            written.push(start..self.output.len());
             done = child.range.end;
         }
-        self.write_trimmed(&escape_8bit(&self.message[done..part.range.end]));
-        Ok(())
+        self.write_trimmed(&blot_8bit(&self.message[done..part.range.end]));
+
+        // Were a boundary made or spoilt, the reader would see other parts than the filters did.
+        let body = body_start..self.output.len();
+        match part.boundary() {
+            Some(boundary) if between_boundaries(&self.output, body, &boundary).ne(written) => {
+                Err(unconvertible(part))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn leaf(&mut self, part: &Part, mut header: Header) -> Result<(), Error> {
         let body = &self.message[part.body()];
         let encoded = match part.encoding().as_deref() {
-            Some("quoted-printable") => escape_8bit(body),
+            Some("quoted-printable") => mend_quoted(body),
             // RFC 2045 §6.8: decoders skip the one as they skip the other.
-            Some("base64") => body.iter().map(|&b| if b.is_ascii() { b } else { b'?' }).collect(),
+            Some("base64") => blot_8bit(body),
             None if may_be_encoded(&part.media_type) => {
                 if header.first("Content-Type").is_none() {
                     // RFC 1428 §3.
@@ -137,6 +147,17 @@ impl Converter<'_> {
         self.output.extend_from_slice(header.as_bytes());
         self.output.extend_from_slice(body);
     }
+}
+
+/// All that a header says about where its parts are, and how to decode them.
+fn framing(header: &Header) -> Option<(String, Option<String>, Option<String>)> {
+    let part = Part::parse(header.as_bytes()).ok()?;
+    Some((part.media_type.clone(), part.boundary(), part.encoding()))
+}
+
+/// For text that nobody reads.
+fn blot_8bit(text: &[u8]) -> Vec<u8> {
+    text.iter().map(|&byte| if byte.is_ascii() { byte } else { b'?' }).collect()
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -180,50 +201,11 @@ fn may_be_encoded(media_type: &str) -> bool {
     !is_composite || media_type.starts_with("message/global")
 }
 
-/// The name of the encoding, and `body` in it.
-fn encode(body: &[u8], media_type: &str) -> (&'static str, Vec<u8>) {
-    if media_type.starts_with("text/") {
-        let encoded = quoted_printable::encode(body);
-        // A soft line break before two hyphens could make a boundary of them.
-        if memchr::memmem::find(&encoded, b"=\r\n--").is_none() {
-            return ("quoted-printable", encoded);
-        }
-    }
-    ("base64", base64_lines(body))
-}
-
-pub(super) fn base64_lines(body: &[u8]) -> Vec<u8> {
-    let mut lines = String::with_capacity(body.len() * 7 / 5);
-    for line in body.chunks(LINE_LENGTH / 4 * 3) {
-        BASE64.encode_string(line, &mut lines);
-        lines.push_str("\r\n");
-    }
-    lines.into()
-}
-
-/// Escapes 8-bit bytes as quoted-printable does, and leaves all others alone.
-fn escape_8bit(text: &[u8]) -> Vec<u8> {
-    let mut escaped = Vec::with_capacity(text.len());
-    let mut line_start = 0;
-    for &byte in text {
-        if byte.is_ascii() {
-            escaped.push(byte);
-        } else {
-            if escaped.len() - line_start + "=XX=".len() > LINE_LENGTH {
-                escaped.extend(b"=\r\n");
-                line_start = escaped.len();
-            }
-            escaped.extend(format!("={byte:02X}").bytes());
-        }
-        if byte == b'\n' {
-            line_start = escaped.len();
-        }
-    }
-    escaped
-}
-
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD as BASE64;
+
     use super::*;
 
     const SIGNED: &str = "Content-Type: multipart/signed; boundary=s\n\n--s\n\nü\n--s--";
@@ -242,7 +224,7 @@ mod tests {
             --b\nContent-Type: image/png\n\nü\n\
             --b\nContent-Transfer-Encoding: Quoted-Printable\n\n=41ü\n--b--\n";
         let converted = "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=b\n\
-            Content-Transfer-Encoding: 7bit\n\n=C3=A4\n\
+            Content-Transfer-Encoding: 7bit\n\n??\n\
             --b\nContent-Transfer-Encoding: 8bit\n\nplain \n\
             --b\nContent-Type: text/html\nContent-Transfer-Encoding: quoted-printable\n\n\
             Gr=C3=BC=C3=9Fe=20\n=3D=20\n\
@@ -306,5 +288,20 @@ mod tests {
             let message = format!("A: 1\n\nü{}--b\n", "x".repeat(length));
             assert!(!convert(&message, HeaderBytes::Undeclared).unwrap().contains("\n--b"));
         }
+    }
+
+    #[test]
+    fn no_boundary_is_made_or_spoilt() {
+        for (boundary, text) in [("ü", "ü"), ("a=3D", "ü\n--a=\n\nsmuggled")] {
+            let message = format!(
+                "Content-Type: multipart/mixed; boundary=\"{boundary}\"\n\n\
+                 --{boundary}\n\n{text}\n--{boundary}--\n"
+            );
+            let error = Error::UnconvertiblePart("multipart/mixed".into());
+            assert_eq!(convert(&message, HeaderBytes::Undeclared), Err(error), "{boundary}");
+        }
+        let tabbed = "Content-Type: multipart/mixed; name=ü; boundary=\"a\tb\"\n\n--a\tb\n\nx";
+        let error = Error::UnconvertibleField("Content-Type".into());
+        assert_eq!(convert(tabbed, HeaderBytes::Utf8), Err(error));
     }
 }

@@ -9,8 +9,6 @@ use futures_util::future::join_all;
 use mail_auth::common::parse::TxtRecordParser;
 pub use mail_auth::dmarc::{Alignment, Dmarc as Record};
 use mail_auth::dmarc::{Policy as Requested, Psd};
-use mail_parser::HeaderValue;
-use mail_parser::parsers::MessageStream;
 use pepsi_mail::state::Verdict;
 use pepsi_mail::{Address, Domain, Header, is_within};
 
@@ -66,14 +64,10 @@ impl Author {
         let mut fields = header.all("From");
         let Some(field) = fields.next() else { return Self::Missing };
         // Unlike `Field::addresses`, this keeps the domain of a malformed address.
-        let list = MessageStream::new(field.raw_value()).parse_address();
-        let mailboxes = match &list {
-            HeaderValue::Address(list) => list.iter().collect(),
-            _ => Vec::new(),
-        };
-        let mut domains: Vec<Option<Domain>> = mailboxes
+        let mut domains: Vec<Option<Domain>> = field
+            .address_entries()
             .iter()
-            .filter_map(|mailbox| mailbox.address()?.rsplit_once('@'))
+            .filter_map(|mailbox| mailbox.address.as_ref()?.rsplit_once('@'))
             .map(|(_, domain)| domain.trim().parse().ok())
             .collect();
         domains.dedup();

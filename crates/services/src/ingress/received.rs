@@ -16,9 +16,6 @@ pub struct Received<'a> {
 
 impl Received<'_> {
     pub fn prepend_to(&self, header: &mut Header, queue_id: impl Display) {
-        // A first line that begins with white space would otherwise continue our field.
-        let is_indented = matches!(header.as_bytes().first(), Some(b' ' | b'\t'));
-        let guard = if is_indented { "X-Stray-Text:\r\n" } else { "" };
         let Self { hostname, .. } = self;
         let (client, protocol, recipient) = (self.client(), self.protocol(), self.recipient());
         let tls = self.origin.tls.as_ref();
@@ -27,7 +24,7 @@ impl Received<'_> {
         let date = compose::date(self.time);
         let field = format!(
             "Received: from {client}\r\n\tby {hostname} (Pepsi) with {protocol} id {queue_id}\
-             {tls}{recipient};\r\n\t{date}\r\n{guard}"
+             {tls}{recipient};\r\n\t{date}\r\n"
         );
         header.prepend_raw(field.as_bytes());
     }

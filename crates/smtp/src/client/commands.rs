@@ -1,6 +1,6 @@
 //! MAIL and RCPT, with the parameters that the server's extensions allow.
 
-use pepsi_mail::{Envelope, Notify, Recipient, Ret, xtext};
+use pepsi_mail::{Envelope, Recipient, xtext};
 
 use super::{Extensions, push_line};
 
@@ -37,10 +37,7 @@ pub(super) fn mail(
         line.push(" REQUIRETLS");
     }
     if offered.dsn {
-        line.extend(envelope.ret.map(|ret| match ret {
-            Ret::Full => " RET=FULL",
-            Ret::Hdrs => " RET=HDRS",
-        }));
+        line.extend(envelope.ret.iter().flat_map(|ret| [" RET=", ret.keyword()]));
         if let Some(envid) = envelope.envid.as_deref().filter(|envid| is_parameter_value(envid)) {
             line.extend([" ENVID=", envid]);
         }
@@ -52,13 +49,7 @@ pub(super) fn rcpt(recipient: &Recipient, offered: &Extensions, output: &mut Vec
     let mut line = vec!["RCPT TO:<", recipient.address.as_str(), ">"];
     let orcpt = recipient.orcpt.as_deref().filter(|_| offered.dsn).and_then(ascii_orcpt);
     for (place, notify) in recipient.notify.iter().filter(|_| offered.dsn).flatten().enumerate() {
-        line.push(if place == 0 { " NOTIFY=" } else { "," });
-        line.push(match notify {
-            Notify::Never => "NEVER",
-            Notify::Success => "SUCCESS",
-            Notify::Failure => "FAILURE",
-            Notify::Delay => "DELAY",
-        });
+        line.extend([if place == 0 { " NOTIFY=" } else { "," }, notify.keyword()]);
     }
     if let Some(orcpt) = &orcpt {
         line.extend([" ORCPT=", orcpt]);
@@ -66,12 +57,13 @@ pub(super) fn rcpt(recipient: &Recipient, offered: &Extensions, output: &mut Vec
     push_line(output, &line);
 }
 
-/// `orcpt` in the form that needs no SMTPUTF8 (RFC 6533 §3).
+/// `orcpt` in the form that needs no SMTPUTF8 (RFC 6533 §3), unless the server may refuse that.
 fn ascii_orcpt(orcpt: &str) -> Option<String> {
-    match is_parameter_value(orcpt) {
-        true => Some(orcpt.to_owned()),
-        false => Some(xtext::encode_orcpt(&xtext::decode_orcpt(orcpt)?.1)),
-    }
+    let ascii = match is_parameter_value(orcpt) {
+        true => orcpt.to_owned(),
+        false => xtext::encode_orcpt(&xtext::decode_orcpt(orcpt)?.1),
+    };
+    (ascii.len() <= xtext::MAX_ORCPT).then_some(ascii)
 }
 
 /// Ingress has checked these values, but a custom stage may have changed them since.
@@ -81,6 +73,8 @@ fn is_parameter_value(value: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use pepsi_mail::{Notify, Ret};
+
     use super::*;
 
     fn commands(envid: &str, orcpt: &str, offered: Extensions) -> String {
@@ -122,5 +116,12 @@ mod tests {
             ),
             "MAIL FROM:<> RET=HDRS\r\nRCPT TO:<b@x.test> NOTIFY=SUCCESS,DELAY\r\n"
         );
+    }
+
+    #[test]
+    fn an_original_recipient_that_grows_too_long_is_left_out() {
+        let orcpt = format!("utf-8;{}@x.test", "ä".repeat(100));
+        let sent = commands("Q", &orcpt, Extensions { dsn: true, ..Extensions::default() });
+        assert!(sent.ends_with("NOTIFY=SUCCESS,DELAY\r\n"), "{sent}");
     }
 }

@@ -6,13 +6,11 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use pepsi_mail::compose::MAX_LINE_LENGTH;
 use pepsi_mail::{Address, Envelope, Header, Recipient};
 
 use super::{Data, Violation};
 use crate::server::command;
-
-/// RFC 5322 §2.1.1.
-const MAX_LINE: usize = 998;
 
 /// Each `field` is whole, with its line ending.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -152,7 +150,7 @@ pub fn edit_envelope(envelope: &mut Envelope, changes: &[Change]) {
 
 /// RFC 5322 §3.6.8.
 fn field_name(name: &[u8]) -> Result<String, Violation> {
-    let is_sound = (1..MAX_LINE).contains(&name.len())
+    let is_sound = (1..MAX_LINE_LENGTH).contains(&name.len())
         && name.iter().all(|&byte| byte.is_ascii_graphic() && byte != b':');
     match is_sound {
         true => Ok(String::from_utf8_lossy(name).into_owned()),
@@ -170,7 +168,8 @@ fn compose(name: &str, value: &[u8], exact: bool) -> Vec<u8> {
     for mut line in [&first[..]].into_iter().chain(further) {
         while !line.is_empty() {
             let needs_indent = !field.is_empty() && !matches!(line[0], b' ' | b'\t');
-            let (piece, rest) = line.split_at(line.len().min(MAX_LINE - usize::from(needs_indent)));
+            let (piece, rest) =
+                line.split_at(line.len().min(MAX_LINE_LENGTH - usize::from(needs_indent)));
             field.extend(needs_indent.then_some(b'\t'));
             field.extend(piece.iter().chain(b"\r\n"));
             line = rest;
@@ -214,7 +213,7 @@ mod tests {
         assert_eq!(compose("A", b"\n b", true), b"A:\r\n b\r\n");
         assert_eq!(compose("A", b"b\n\n \nB: c\rd\n", false), b"A: b\r\n\tB: c\r\n\td\r\n");
         let long = compose("A", &[b'x'; 5000], false);
-        assert!(long.split(|&byte| byte == b'\n').all(|line| line.len() <= MAX_LINE + 1));
+        assert!(long.split(|&byte| byte == b'\n').all(|line| line.len() <= MAX_LINE_LENGTH + 1));
         assert_eq!(Header::from(Bytes::from(long)).fields().count(), 1);
         for name in ["", "A B", "A:", "A\r\nB", "\u{e9}"] {
             assert!(field_name(name.as_bytes()).is_err(), "{name:?}");

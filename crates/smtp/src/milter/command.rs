@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pepsi_mail::{Envelope, Field, Notify, Recipient, Ret};
+use pepsi_mail::{Envelope, Field, Notify, Recipient};
 
 use super::{Facts, MAX_DATA, write_string};
 use crate::Reply;
@@ -111,21 +111,20 @@ fn connect(facts: &Facts) -> Vec<u8> {
 
 fn mail(envelope: &Envelope, facts: &Facts) -> Vec<u8> {
     let origin = facts.origin.as_ref();
-    let ret = |ret| if ret == Ret::Full { "RET=FULL" } else { "RET=HDRS" };
     let words = [
         Some(format!("<{}>", envelope.mail_from())),
         origin.and_then(|it| it.declared_size).map(|size| format!("SIZE={size}")),
         origin.filter(|it| it.body_8bit).map(|_| "BODY=8BITMIME".into()),
         origin.filter(|it| it.smtputf8).map(|_| "SMTPUTF8".into()),
-        envelope.ret.map(|it| ret(it).into()),
+        envelope.ret.map(|ret| format!("RET={}", ret.keyword())),
         envelope.envid.as_ref().map(|envid| format!("ENVID={envid}")),
     ];
     strings(words.into_iter().flatten())
 }
 
 fn recipient(recipient: &Recipient) -> Vec<u8> {
-    let keyword = |notify: &Notify| format!("{notify:?}").to_ascii_uppercase();
-    let keywords = |list: &Vec<Notify>| Vec::from_iter(list.iter().map(keyword)).join(",");
+    let keywords =
+        |list: &Vec<Notify>| Vec::from_iter(list.iter().map(|it| it.keyword())).join(",");
     let words = [
         Some(format!("<{}>", recipient.address)),
         recipient.notify.as_ref().map(|list| format!("NOTIFY={}", keywords(list))),

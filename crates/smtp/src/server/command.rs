@@ -10,9 +10,8 @@ use crate::Reply;
 
 /// RFC 5321 §4.5.3.1.2.
 const MAX_HELLO_NAME: usize = 255;
-/// RFC 3461 §4.4 and §4.2.
+/// RFC 3461 §4.4.
 const MAX_ENVID: usize = 100;
-const MAX_ORCPT: usize = 500;
 
 #[derive(Debug)]
 pub enum Command<'a> {
@@ -225,14 +224,11 @@ fn notify(value: &str) -> Option<Vec<Notify>> {
     Some(events)
 }
 
-/// RFC 3461 §4.2. The type `utf-8` has an encoding of its own (RFC 6533 §3).
+/// RFC 3461 §4.2.
 fn is_orcpt(value: &str) -> bool {
-    let Some((kind, address)) = value.split_once(';') else { return false };
-    let is_atom = !kind.is_empty() && kind.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
-    let is_utf8 = kind.eq_ignore_ascii_case("utf-8")
-        && !address.is_empty()
-        && !address.contains(char::is_control);
-    value.len() <= MAX_ORCPT && is_atom && (is_utf8 || is_xtext(address))
+    value.len() <= xtext::MAX_ORCPT
+        && xtext::decode_orcpt(value)
+            .is_some_and(|(_, address)| !address.contains(char::is_control))
 }
 
 /// RFC 3461 §4: what it encodes must be printable, since it ends up in a report's fields.

@@ -112,6 +112,7 @@ fn bad_arguments_are_refused() {
         ("MAIL FROM:<>\r\nRCPT TO:<ä@example.org>", "250 553"),
         ("MAIL FROM:<>\r\nRCPT TO:<b@example.org> NOTIFY=NEVER,DELAY", "250 501"),
         ("MAIL FROM:<>\r\nRCPT TO:<b@example.org> ORCPT=b@example.org", "250 501"),
+        ("MAIL FROM:<>\r\nRCPT TO:<b@example.org> ORCPT=utf-8;b\\x{0A}@example.org", "250 501"),
     ] {
         let outcome = converse(format!("EHLO c\r\n{line}\r\n"));
         assert_eq!((outcome.codes, outcome.refusals), (format!("250 {code}"), 1), "{line}");

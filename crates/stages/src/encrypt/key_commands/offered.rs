@@ -1,8 +1,9 @@
 //! The public keys that a message brings: attached, pasted, or in its Autocrypt header.
 
-use mail_parser::MessageParser;
+use bytes::Bytes;
 use pepsi_crypto::{Certificate, Imported, autocrypt};
 use pepsi_mail::Address;
+use pepsi_mail::mime::Part;
 use pepsi_pipeline::{Defer, Message, compute};
 use pepsi_store::Store;
 
@@ -19,16 +20,18 @@ pub async fn keys(
     if message.size() <= LARGEST_MESSAGE {
         let body = store.load_body(&message.body).await?;
         let whole = [&message.header.as_bytes()[..], &body].concat();
-        keys = compute(move || in_parts(&whole)).await;
+        keys = compute(move || in_parts(whole.into())).await;
     }
     keys.extend(autocrypt::announced(&message.header, author).map(|it| it.certificate));
     Ok(keys)
 }
 
-fn in_parts(message: &[u8]) -> Vec<Certificate> {
-    let parts = MessageParser::default().parse(message).map(|it| it.parts).unwrap_or_default();
+fn in_parts(message: Bytes) -> Vec<Certificate> {
+    let top = Part::parse(&message).ok();
+    let contents =
+        top.iter().flat_map(Part::leaves).filter_map(|it| it.decode(&message[it.body()]));
     // Whatever its media type says: clients send a key as text, or as mere octets.
-    let files = parts.iter().filter_map(|part| pepsi_crypto::import(part.contents(), None).ok());
+    let files = contents.filter_map(|content| pepsi_crypto::import(&content, None).ok());
     let public = |key| match key {
         Imported::Public(certificate) => certificate,
         Imported::Secret(secret) => secret.certificate(),

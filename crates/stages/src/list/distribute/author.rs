@@ -3,7 +3,6 @@
 //! A copy fails DMARC for its author's domain, so where that has consequences the list's address
 //! takes the author's place (RFC 7960 §4.1.3.1).
 
-use mail_parser::parsers::MessageStream;
 use pepsi_features::list::List;
 use pepsi_features::list::settings::RewriteFrom;
 use pepsi_mail::Header;
@@ -74,8 +73,7 @@ pub fn address(header: &mut Header, list: &List, rewrites_from: bool) {
 
 /// The author's name, or else their address.
 pub fn name_of(header: &Header) -> String {
-    let from = header.first("From").map(|it| MessageStream::new(it.raw_value()).parse_address());
-    let author = from.as_ref().and_then(|from| from.as_address()?.first());
-    let name = author.and_then(|it| it.name().or(it.address())).unwrap_or("Someone");
+    let author = header.first("From").and_then(|from| from.address_entries().into_iter().next());
+    let name = author.and_then(|it| it.name.or(it.address)).unwrap_or_else(|| "Someone".into());
     pepsi_mail::clean(&name[..name.floor_char_boundary(MAX_NAME_LENGTH)])
 }
