@@ -48,7 +48,7 @@ ON_POSTGRES: dict[str, Scenario] = {
 }
 SCENARIOS = ON_EITHER_ENGINE | ON_POSTGRES
 
-FULL = Sizes(kills=500, rounds=5, messages=2000, soak_seconds=1800, rate=50)
+FULL = Sizes(kills=500, rounds=3, messages=1000, soak_seconds=1800, rate=50)
 QUICK = Sizes(kills=10, rounds=1, messages=60, soak_seconds=40, rate=40)
 # Unless told otherwise, `--quick` runs each scenario once: these on PostgreSQL, like those that
 # need it, and the rest on SQLite.

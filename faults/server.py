@@ -14,16 +14,29 @@ from .trial import DAY, Trial, require
 
 def kills(trial: Trial) -> str:
     node, dice = trial.add_node(), trial.dice
-    with trial.load():
-        for count in range(1, trial.sizes.kills + 1):
-            # Every tenth falls into the start, and the recovery from the one before.
-            if count % 10 == 0:
-                time.sleep(dice.uniform(0, 0.1))
-            else:
+
+    def kill() -> None:
+        require(node.is_running(), "the server ended by itself")
+        node.kill()
+
+    trial.remote.is_busy = True
+    for count in range(1, trial.sizes.kills + 1):
+        # Every tenth falls into the start, and the recovery from the one before.
+        if count % 10 == 0:
+            time.sleep(dice.uniform(0, 0.2))
+            kill()
+        else:
+            with trial.clients.sending([node.port], trial.sizes.rate):
                 trial.let_pass(dice.randint(1, 8))
-                time.sleep(dice.uniform(0, 0.02))
-            require(node.is_running(), "the server ended by itself")
-            node.start(wait=count % 10 != 9 or count == trial.sizes.kills)
+                time.sleep(dice.uniform(0, 0.05))
+                kill()
+        is_killed_at_once = count % 10 == 9 and count < trial.sizes.kills
+        node.start(wait=not is_killed_at_once)
+        # Rows that two kills catch run alone. Some should, but on a slow machine all would.
+        if not is_killed_at_once and count % 10 != 5:
+            trial.catch_up(0)
+    with trial.load():
+        trial.let_pass(10)
     return f"{trial.sizes.kills} SIGKILLs"
 
 

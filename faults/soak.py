@@ -69,8 +69,7 @@ def _take_step(trial: Trial, clock_offset: int) -> None:
         # Held mail never expires, so its recipient has to keep up.
         trial.release_gated(trial.nodes[0].queue())
         trial.collect_maildirs()
-    backlog = "SELECT COUNT(*) FROM workqueue WHERE status IN ('pending', 'running')"
-    trial.wait("the nodes to catch up", lambda: int(trial.sql(backlog)) <= BACKLOG, pause=0.1)
+    trial.catch_up(BACKLOG)
 
 
 def _sample(trial: Trial, measure: str) -> dict[str, int]:

@@ -131,6 +131,11 @@ class Trial:
 
         self.wait("the node to accept mail", is_accepted, pause=0.1)
 
+    def catch_up(self, backlog: int) -> None:
+        """Waits until no more than so many rows are ready to run, or running."""
+        count = "SELECT COUNT(*) FROM workqueue WHERE status IN ('pending', 'running')"
+        self.wait("the queue to catch up", lambda: int(self.sql(count)) <= backlog, pause=0.1)
+
     def wait_for_refusals(self, more: int) -> None:
         count = self.clients.refusals + more
         self.wait("mail to be refused", lambda: self.clients.refusals >= count)
