@@ -2,12 +2,23 @@
 
 import argparse
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import backlog, comparison, gates, lists, pepsi
+from . import (
+    backlog,
+    comparison,
+    connections,
+    gates,
+    growth,
+    huge_mail,
+    lists,
+    long_queue,
+    pepsi,
+)
 from .loads import LOADS
 from .plan import Plan, say
 from .processes import BenchError
@@ -18,11 +29,17 @@ BENCHMARKS: dict[str, tuple[Callable[[Plan], str], str]] = {
     "backlog": (backlog.table, "mail behind N messages for a domain that hangs"),
     "gates": (gates.table, "the gates with full tables, and N messages held"),
     "list": (lists.table, "one large post to a list of N members"),
+    "queue": (long_queue.table, "start-up, memory and new mail with N rows queued"),
+    "connections": (connections.table, "the memory of N idle connections"),
+    "huge": (huge_mail.table, "the memory of N messages of 50 MiB at once"),
+    "growth": (growth.table, "CPU time at ten and a hundred times the usual size; N messages"),
 }
 
 
 def main() -> None:
     options = _parse_arguments()
+    # Or the servers would outlive us.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("bench: terminated"))
     may_run_postfix = os.geteuid() == 0 or not options.quick
     plan = Plan(
         binary=options.binary.resolve(strict=True) if options.binary else pepsi.build(),

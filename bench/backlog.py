@@ -1,7 +1,6 @@
 """How long mail to a healthy domain takes while many messages wait for one that hangs."""
 
 import select
-import smtplib
 import socket
 import time
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from statistics import median
 
 from . import dns, pepsi, report
 from .loads import Load
-from .measure import Setting, arrivals, round_folder, send, sink
+from .measure import Setting, arrivals, round_folder, send, sink, submit
 from .plan import Plan, say
 from .processes import PATIENCE, BenchError, free_port, resident_bytes, wait_until
 
@@ -68,10 +67,8 @@ def _time_one_message(setting: Setting) -> float:
     """Writes to a new domain, so that neither its records nor a connection are at hand."""
     time.sleep(PAUSE_SECONDS)
     before = arrivals(setting)
-    message = "Subject: probe\r\n\r\n" + f"{'x' * 62}\r\n" * (setting.load.size // 64)
     start = time.monotonic()
-    with smtplib.SMTP("127.0.0.1", setting.port, local_hostname="source.test") as client:
-        client.sendmail("ada@example.org", f"bo@{before}.healthy.test", message)
+    submit(setting, f"bo@{before}.healthy.test", setting.load.size)
     wait_until("mail to a healthy domain", lambda: arrivals(setting) > before)
     return time.monotonic() - start
 

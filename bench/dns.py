@@ -16,6 +16,7 @@ hanging.test.    MX  10 mx.hanging.test.
 mx.hanging.test. A   {HANGING_ADDRESS}
 *.healthy.test.  MX  10 mx.sink.test.
 mx.sink.test.    A   127.0.0.1
+*.down.test.     A   127.0.0.3
 *.vouched.test.  TXT "v=spf1 ip4:127.0.0.1 -all"
 """
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from . import pepsi, report
+from .copies import ROWS_PER_INSERT, multiply_queue, numbers
 from .loads import Load
 from .measure import Setting, messages_per_second, round_folder, sink
 from .plan import Plan, say
@@ -20,8 +21,6 @@ HELD_PER_SENT = 10
 SENT_PER_STRANGER = 10
 HELD_PER_TIMED = 10
 OWNERS = 1_000
-# One insert must not keep the server from SQLite's writer for long.
-ROWS_PER_INSERT = 100_000
 
 LOAD = Load(
     "from a whitelisted sender",
@@ -84,7 +83,7 @@ def _measure(folder: Path, plan: Plan, engine: str) -> list[Flow]:
         sent = -(-held // HELD_PER_SENT)
         _send_strangers_mail(setting, sent)
         _wait_until_held(sql, sent)
-        _copy_held_mail(sql)
+        multiply_queue(server, HELD_PER_SENT)
         _fill_whitelist(sql, held * ROWS_PER_HELD)
         server.do_upkeep()
         say(f"  filled in {time.monotonic() - start:.0f} s")
@@ -110,23 +109,6 @@ def _send_strangers_mail(setting: Setting, count: int) -> None:
         list(pool.map(send_share, range(connections)))
 
 
-def _copy_held_mail(sql: Sql) -> None:
-    """Multiplies the held rows under new ids, many times as fast as Python could send them."""
-    step = int(sql("SELECT max(last) FROM counter"))
-    sql(f"UPDATE counter SET last = {step * HELD_PER_SENT}")
-    for table, ids, which in (
-        ("body_chunk", ["body_id"], "body_id IN (SELECT body_id FROM workqueue)"),
-        ("history", ["queue_id"], "queue_id IN (SELECT id FROM workqueue)"),
-        ("held_mail", ["queue_id"], "TRUE"),
-        ("workqueue", ["id", "body_id"], "TRUE"),
-    ):
-        sql(f"CREATE TABLE copies AS SELECT * FROM {table} WHERE {which}")
-        for _ in range(HELD_PER_SENT - 1):
-            sql("UPDATE copies SET " + ", ".join(f"{name} = {name} + {step}" for name in ids))
-            sql(f"INSERT INTO {table} SELECT * FROM copies")
-        sql("DROP TABLE copies")
-
-
 def _wait_until_held(sql: Sql, count: int) -> None:
     """Until the queue has just so many rows, all waiting for their senders to confirm."""
     waits = "stage = 'confirm' AND status = 'paused' AND wait_key IS NOT NULL"
@@ -146,8 +128,7 @@ def _fill_whitelist(sql: Sql, rows: int) -> None:
         last = min(first + ROWS_PER_INSERT, rows) - 1
         _insert(
             sql,
-            f"""WITH RECURSIVE n (i) AS (
-                    SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {last})
+            f"""{numbers(first, last)}
                 SELECT 'owner' || (i % {OWNERS}) || '@example.org' AS list,
                        CASE WHEN i % 101 = 0 THEN '@*.' ELSE 'friend@' END
                            || i || '.vouched.test' AS sender

@@ -1,7 +1,6 @@
 """What one large post to a large list costs, and how long other mail takes meanwhile."""
 
 import re
-import smtplib
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from statistics import median
 
 from . import pepsi, report
 from .loads import KIB, Load
-from .measure import Setting, arrivals, round_folder, sink
+from .measure import Setting, arrivals, round_folder, sink, submit
 from .plan import Plan, say
 from .processes import BenchError, free_port, peak_resident_bytes, wait_until
 
@@ -19,7 +18,6 @@ LIST = "dev@example.org"
 LOAD = Load("a post to a list", 10_000, size=1024 * KIB, signed=True, listed=True)
 FOOTER = "To leave, write to dev-unsubscribe@example.org. Tschüß!"
 
-PROBE_SIZE = 4 * KIB
 PAUSE_SECONDS = 0.1
 PATIENCE_SECONDS = 900
 STORED = "SELECT COALESCE(SUM(LENGTH(data)), 0) FROM body_chunk"
@@ -62,12 +60,12 @@ def _measure(folder: Path, binary: Path, engine: str, load: Load) -> FanOut:
         _make_list(server.command, folder / "members.txt", members)
         delays: list[float] = []
         stored, start = 0, time.monotonic()
-        _submit(setting, LIST, load.size)
+        submit(setting, LIST, load.size)
         while not delays or arrivals(setting) < len(members) + len(delays):
             if time.monotonic() - start > PATIENCE_SECONDS:
                 raise BenchError(f"waited {PATIENCE_SECONDS} s for every copy")
             stored = max(stored, int(server.sql(STORED)))
-            delays.append(_time_other_mail(setting, f"other{len(delays)}@sink.test"))
+            delays.append(server.time_delivery(setting, f"other{len(delays)}@sink.test"))
             time.sleep(PAUSE_SECONDS)
         seconds = time.monotonic() - start
         _check_arrivals(setting, server, members, len(delays))
@@ -80,29 +78,6 @@ def _make_list(command: Callable[..., str], roster: Path, members: list[str]) ->
     command("list", "import", LIST, roster)
     for name, value in {"posting": "open", "subject_prefix": "[dev]", "footer": FOOTER}.items():
         command("list", "set", LIST, name, value)
-
-
-def _submit(setting: Setting, recipient: str, size: int) -> None:
-    sender = setting.load.sender
-    header = f"From: {sender}\r\nTo: {recipient}\r\nSubject: news\r\n\r\n"
-    with smtplib.SMTP("127.0.0.1", setting.port, local_hostname="source.test") as client:
-        client.sendmail(sender, recipient, header + f"{'x' * 62}\r\n" * (size // 64))
-
-
-def _time_other_mail(setting: Setting, recipient: str) -> float:
-    """Ends when Pepsi logs the sink's 250, as the sink's counter cannot tell messages apart."""
-    log = setting.folder / "pepsi.log"
-    delivered = re.compile(rb"delivered: .* to=" + re.escape(recipient.encode()))
-    offset, start = log.stat().st_size, time.monotonic()
-
-    def has_arrived() -> bool:
-        with log.open("rb") as file:
-            file.seek(offset)
-            return delivered.search(file.read()) is not None
-
-    _submit(setting, recipient, PROBE_SIZE)
-    wait_until("other mail", has_arrived, PATIENCE_SECONDS)
-    return time.monotonic() - start
 
 
 def _check_arrivals(setting: Setting, server: pepsi.Pepsi, members: list[str], others: int) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import smtplib
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -138,6 +139,14 @@ def sink(setting: Setting, *options: str) -> Iterator[Process]:
 def send(setting: Setting) -> None:
     """Returns once the server has accepted the whole load."""
     output_of(*_source_command(setting))
+
+
+def submit(setting: Setting, recipient: str, size: int) -> None:
+    """Sends one message over a connection of its own."""
+    sender = setting.load.sender
+    header = f"From: {sender}\r\nTo: {recipient}\r\nSubject: news\r\n\r\n"
+    with smtplib.SMTP("127.0.0.1", setting.port, local_hostname="source.test") as client:
+        client.sendmail(sender, recipient, header + f"{'x' * 62}\r\n" * (size // 64))
 
 
 def _sink_command(port: int, *options: str) -> list[str]:

@@ -5,13 +5,15 @@ import os
 import re
 import sqlite3
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import dns, encryption, signing
-from .measure import Server, Setting
+from .loads import KIB
+from .measure import Server, Setting, submit
 from .processes import (
     PATIENCE,
     BenchError,
@@ -20,6 +22,7 @@ from .processes import (
     resident_bytes,
     running,
     wait_for_greeting,
+    wait_until,
 )
 
 ENGINES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
@@ -62,12 +65,29 @@ class Pepsi:
 
     @contextmanager
     def running(self) -> Iterator[Process]:
-        with running([self.binary, "-c", self.config, "serve"], self.log) as process:
+        with running(self.invocation("serve"), self.log) as process:
             wait_for_greeting(process, self.port)
             yield process
 
-    def command(self, *arguments: str | Path) -> str:
-        return output_of(self.binary, "-c", self.config, *arguments)
+    def invocation(self, *arguments: str | Path) -> list[str | Path]:
+        return [self.binary, "-c", self.config, *arguments]
+
+    def command(self, *arguments: str | Path, given: str | None = None) -> str:
+        return output_of(*self.invocation(*arguments), given=given)
+
+    def time_delivery(self, setting: Setting, recipient: str) -> float:
+        """Sends a message of 4 KiB. Asks the log, as the sink cannot tell messages apart."""
+        delivered = re.compile(rb"delivered: .* to=" + re.escape(recipient.encode()))
+        offset, start = self.log.stat().st_size, time.monotonic()
+
+        def has_arrived() -> bool:
+            with self.log.open("rb") as file:
+                file.seek(offset)
+                return delivered.search(file.read()) is not None
+
+        submit(setting, recipient, 4 * KIB)
+        wait_until(f"the mail for {recipient}", has_arrived)
+        return time.monotonic() - start
 
     def queue_length(self) -> int:
         return self.command("queue", "list", "--json").count("\n")
@@ -86,6 +106,12 @@ class Pepsi:
             row = database.execute(statement).fetchone()
         return str(row[0]) if row else ""
 
+    def columns(self, table: str) -> list[str]:
+        in_postgres = f"""SELECT string_agg(attname, ' ' ORDER BY attnum) FROM pg_attribute
+                          WHERE attrelid = '{table}'::regclass AND attnum > 0"""
+        in_sqlite = f"SELECT group_concat(name, ' ') FROM pragma_table_info('{table}')"
+        return self.sql(in_postgres if self.database else in_sqlite).split()
+
     def do_upkeep(self) -> None:
         """Does at once what the database would soon do after a bulk load."""
         for statement in ("VACUUM ANALYZE", "CHECKPOINT") if self.database else ("ANALYZE",):
@@ -95,7 +121,7 @@ class Pepsi:
 @contextmanager
 def unconfigured(binary: Path, engine: str, folder: Path, port: int) -> Iterator[Pepsi]:
     """Has an empty database and a name server."""
-    database = _fresh_database() if engine == "postgres" else nullcontext()
+    database = _fresh_database(f"bench{port}") if engine == "postgres" else nullcontext()
     with database as url, dns.serve(folder) as name_server:
         yield Pepsi(binary, folder, port, name_server, url)
 
@@ -125,13 +151,13 @@ def with_database(pepsi: Pepsi, process: Process) -> list[int]:
 
 
 @contextmanager
-def _fresh_database() -> Iterator[str]:
+def _fresh_database(name: str) -> Iterator[str]:
     cluster = os.environ["PEPSI_BENCH_POSTGRES"]
-    output_of("psql", "-X", cluster, "-c", "CREATE DATABASE bench", "-c", "CHECKPOINT")
+    output_of("psql", "-X", cluster, "-c", f"CREATE DATABASE {name}", "-c", "CHECKPOINT")
     try:
-        yield f"{cluster.rpartition('/')[0]}/bench"
+        yield f"{cluster.rpartition('/')[0]}/{name}"
     finally:
-        output_of("psql", "-X", cluster, "-c", "DROP DATABASE bench WITH (FORCE)")
+        output_of("psql", "-X", cluster, "-c", f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def _config(setting: Setting, pepsi: Pepsi) -> str:

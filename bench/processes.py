@@ -1,18 +1,23 @@
 """Starting, awaiting and measuring the processes of a round. Linux only."""
 
 import os
+import random
 import socket
 import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
 
 Process = subprocess.Popen[bytes]
 
 # In seconds. Only a failure takes this long, even on a starved machine.
 PATIENCE = 300
+
+# Below the ports that the kernel gives to clients, which could take one before its server does.
+_unused_ports = cycle(random.sample(range(20_000, 32_000), 12_000))
 
 
 class BenchError(Exception):
@@ -37,8 +42,8 @@ def running(command: Sequence[str | Path], log: Path) -> Iterator[Process]:
             process.wait()
 
 
-def output_of(*command: str | Path) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+def output_of(*command: str | Path, given: str | None = None) -> str:
+    result = subprocess.run(command, input=given, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise BenchError(f"{command[0]} failed: {result.stderr.strip()}")
     return result.stdout
@@ -53,8 +58,13 @@ def wait_until(what: str, condition: Callable[[], bool], seconds: float = PATIEN
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    return next(filter(_is_free, _unused_ports))
+
+
+def _is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def wait_for_greeting(process: Process, port: int) -> None:
@@ -84,6 +94,12 @@ def cpu_seconds(roots: Sequence[int]) -> float:
         return ticks.get(pid, 0) + sum(map(total, children[pid]))
 
     return sum(map(total, roots)) / os.sysconf("SC_CLK_TCK")
+
+
+def own_cpu_seconds(pid: int) -> float:
+    """Without descendants, but far finer than `cpu_seconds`."""
+    # The clock that clock_getcpuclockid(3) would name.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def resident_bytes(pid: int) -> int:
