@@ -56,7 +56,25 @@ pepsi_config::choice! {
 
 /// Reads all the keys in a file, whatever its format. There is at least one.
 pub fn import(file: &[u8], passphrase: Option<&str>) -> Result<Vec<Imported>, Error> {
-    let mut keys = smime::import(file, passphrase)?;
+    with_openpgp(smime::import(file, Some(passphrase.unwrap_or_default()))?, file, passphrase)
+}
+
+/// The public keys in somebody else's file, and none if it is unreadable. No private key is
+/// unlocked, since the file says how long that takes.
+pub fn public_keys(file: &[u8]) -> Vec<Certificate> {
+    let keys = smime::import(file, None).and_then(|keys| with_openpgp(keys, file, None));
+    let public = |key| match key {
+        Imported::Public(certificate) => Some(certificate),
+        Imported::Secret(_) => None,
+    };
+    keys.unwrap_or_default().into_iter().filter_map(public).collect()
+}
+
+fn with_openpgp(
+    mut keys: Vec<Imported>,
+    file: &[u8],
+    passphrase: Option<&str>,
+) -> Result<Vec<Imported>, Error> {
     for block in armoured_keys(&String::from_utf8_lossy(file)) {
         keys.extend(openpgp::import(block.as_bytes(), passphrase)?);
     }
@@ -137,6 +155,16 @@ impl Certificate {
 
     pub fn is_revoked(&self) -> bool {
         matches!(self, Self::OpenPgp(key) if key.is_revoked())
+    }
+
+    /// Whether it is an S/MIME certificate whose chain leads to one of `anchors`.
+    pub fn is_anchored(&self, anchors: &[Self], now: Timestamp) -> bool {
+        let x509 = |certificate: &Self| match certificate {
+            Self::Smime(certificate) => Some(certificate.clone()),
+            Self::OpenPgp(_) => None,
+        };
+        let anchors = || Vec::from_iter(anchors.iter().filter_map(x509));
+        x509(self).is_some_and(|leaf| smime::is_anchored(&leaf, &anchors(), now))
     }
 
     /// Whether the owner's software is known to read authenticated encryption.

@@ -2,6 +2,7 @@
 //!
 //! The time always comes from the caller. Whether a key is *trusted* is decided elsewhere.
 
+pub mod attached;
 pub mod autocrypt;
 mod key;
 pub mod open;
@@ -12,7 +13,7 @@ pub mod smime;
 use jiff::Timestamp;
 use pepsi_mail::state::Container;
 
-pub use key::{Certificate, Imported, Purpose, SecretKey, Suite, Unusable, import};
+pub use key::{Certificate, Imported, Purpose, SecretKey, Suite, Unusable, import, public_keys};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

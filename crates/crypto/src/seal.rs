@@ -12,7 +12,7 @@ use pepsi_mail::mime;
 use pepsi_mail::state::Container;
 use pepsi_mail::{Field, Header};
 
-use crate::{Aead, Certificate, Error, SecretKey, openpgp, smime};
+use crate::{Aead, Certificate, Error, SecretKey, attached, openpgp, smime};
 
 /// Never `Bcc`.
 pub const PROTECTED_FIELDS: &[&str] = &[
@@ -76,7 +76,7 @@ pub fn seal(header: &Header, body: &Bytes, sealing: &Sealing<'_>) -> Result<Seal
 
 pub fn without_bcc(header: &Header) -> Header {
     let mut header = header.clone();
-    header.retain(|field| !field.is("Bcc") && !field.is("Resent-Bcc"));
+    header.remove_blind_copies();
     header
 }
 
@@ -84,7 +84,7 @@ pub fn without_bcc(header: &Header) -> Header {
 pub fn attach_key(header: &Header, body: &Bytes, key: &Certificate) -> (Header, Bytes) {
     let name = format!("OpenPGP_0x{}.asc", key.fingerprint());
     let text = key.to_text().replace('\r', "").replace('\n', "\r\n");
-    let file = Entity::new("application/pgp-keys", text.into()).named("attachment", &name);
+    let file = Entity::new(attached::MEDIA_TYPE, text.into()).named("attachment", &name);
     let parts = [Entity::of(header, body).to_bytes(), file.to_bytes()];
     Entity::multipart("multipart/mixed", &parts).into_message(header)
 }

@@ -9,7 +9,9 @@ use jiff::Timestamp;
 use pepsi_mail::state::{Keydisc, key};
 use pepsi_mail::{Address, State};
 use pepsi_pipeline::{Next, Outcome};
-use pepsi_store::{Result, Statement, Store, Transaction, later, sql};
+use pepsi_store::{Record, Result, Statement, Store, Transaction, later, sql};
+
+use crate::keys::{self, Keyring, PEER_COLUMNS, PeerKey};
 
 /// No look-up of one address takes longer.
 pub const DEADLINE: Duration = Duration::from_secs(30);
@@ -43,19 +45,40 @@ pub enum Freshness {
     Unknown,
 }
 
-pub async fn freshness(store: &Store, address: &Address) -> Result<Freshness> {
-    let select = "SELECT fresh_until, error, recheck_at FROM key_request WHERE address = $1";
-    let Some(mut record) = store.query_first(sql!(select, address.canonical())).await? else {
-        return Ok(Freshness::Unknown);
-    };
-    Ok(match (record.take::<Option<Timestamp>>()?, record.take()?) {
-        (None, _) => Freshness::Unknown,
-        (Some(until), _) if until <= store.now() => Freshness::Stale,
-        (Some(retry_at), Some(error)) => Freshness::Failed { error, retry_at },
-        (Some(_), None) => {
-            Freshness::Known { may_recheck: record.take::<Timestamp>()? <= store.now() }
-        }
-    })
+impl Freshness {
+    /// Takes all three of its columns.
+    fn read(record: &mut Record, now: Timestamp) -> Result<Self> {
+        let (fresh_until, recheck_at): (Option<Timestamp>, Option<Timestamp>) =
+            (record.take()?, record.take()?);
+        Ok(match (fresh_until, record.take()?) {
+            (None, _) => Self::Unknown,
+            (Some(until), _) if until <= now => Self::Stale,
+            (Some(retry_at), Some(error)) => Self::Failed { error, retry_at },
+            (Some(_), None) => Self::Known { may_recheck: recheck_at <= Some(now) },
+        })
+    }
+}
+
+/// The [`Keyring::peer_keys`] of `address`, and how the last look-up went.
+///
+/// One statement reads both. A look-up that ended between two reads could seem to have found no key,
+/// and mail would leave in the clear or get too weak a verdict.
+pub async fn known_keys(
+    keyring: &Keyring,
+    store: &Store,
+    address: &Address,
+) -> keys::Result<(Vec<PeerKey>, Freshness)> {
+    let select = format!(
+        "SELECT fresh_until, recheck_at, error, {PEER_COLUMNS} FROM (SELECT 1) AS one
+         LEFT JOIN key_request ON key_request.address = $1
+         LEFT JOIN peer_key ON peer_key.address = $1"
+    );
+    let mut records = store.query(sql!(select, address.canonical())).await?;
+    let mut freshness = Freshness::Unknown;
+    for record in &mut records {
+        freshness = Freshness::read(record, store.now())?;
+    }
+    Ok((keyring.rank(store, records).await?, freshness))
 }
 
 /// Asks for a look-up without waiting for it.
@@ -64,7 +87,7 @@ pub fn request(transaction: &mut Transaction, address: &Address, need: Need, now
 }
 
 /// Asks for a look-up, and pauses the row until that has ended, or for `timeout`. If one has ended
-/// since [`freshness`] was asked, a guard makes the stage run again instead.
+/// since [`known_keys`] was asked, a guard makes the stage run again instead.
 pub fn park(address: &Address, need: Need, now: Timestamp, timeout: Duration) -> Outcome {
     let mut writes = Transaction::from_iter([request_unless_fresh(address, need, now).guarded()]);
     writes.reopen(&wait_key(address), now);

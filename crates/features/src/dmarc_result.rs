@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::day::Day;
-use crate::tls_session::hex_digest;
+use crate::hash::hex_digest;
 
 /// Whoever forges a domain decides how many kinds of result it has.
 const MAX_COUNTS: u32 = 10_000;

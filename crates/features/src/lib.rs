@@ -6,6 +6,7 @@
 
 pub mod account;
 pub mod alias;
+mod any_of;
 pub mod auto_reply;
 pub mod certificate;
 pub mod day;
@@ -13,6 +14,7 @@ pub mod discovery;
 pub mod dmarc_result;
 pub mod gate;
 pub mod greylist;
+mod hash;
 pub mod keys;
 pub mod language;
 mod like;
@@ -21,6 +23,7 @@ pub mod milter;
 pub mod mta_sts;
 pub mod once;
 pub mod payment;
+pub mod provenance;
 pub mod queue;
 pub mod report_job;
 pub mod roster;
@@ -32,3 +35,4 @@ pub mod srs;
 pub mod tls_session;
 pub mod vacation;
 pub mod whitelist;
+mod wildcard;

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use pepsi_store::{Result, Store, Transaction, later};
+
+use crate::hash::hex_digest;
 
 pub struct Once {
     name: String,
@@ -14,9 +15,7 @@ pub struct Once {
 impl Once {
     /// `purpose` and the `key`, whose parts may be of any length, say what is done.
     pub fn new(purpose: &str, key: &[&str], period: Duration) -> Self {
-        let hash = digest(&SHA256, key.join("\0").as_bytes());
-        let hex: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        Self { name: format!("{purpose}/{hex}"), period }
+        Self { name: format!("{purpose}/{}", hex_digest(&key.join("\0"))), period }
     }
 
     pub async fn is_done(&self, store: &Store) -> Result<bool> {

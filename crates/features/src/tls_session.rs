@@ -5,7 +5,6 @@
 
 use std::net::IpAddr;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use pepsi_mail::{Domain, clean};
 use pepsi_store::{Record, Result, Store, Transaction, sql};
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::day::Day;
+use crate::hash::hex_digest;
 
 /// A peer's words are cut here.
 const MAX_TEXT_LENGTH: usize = 255;
@@ -54,8 +54,6 @@ pub struct Failure {
     pub sending_mta_ip: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receiving_mx_hostname: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub receiving_mx_helo: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receiving_ip: Option<IpAddr>,
     /// Sessions are counted together only if this is the same, so it should hold no time or id.
@@ -136,7 +134,6 @@ impl Failure {
             result_type,
             sending_mta_ip: None,
             receiving_mx_hostname: None,
-            receiving_mx_helo: None,
             receiving_ip: None,
             failure_reason_code: Some(reason.to_string()),
         }
@@ -144,17 +141,8 @@ impl Failure {
 
     fn tidied(self) -> Self {
         let tidy = |text: String| clean(&text[..text.floor_char_boundary(MAX_TEXT_LENGTH)]);
-        Self {
-            receiving_mx_helo: self.receiving_mx_helo.map(tidy),
-            failure_reason_code: self.failure_reason_code.map(tidy),
-            ..self
-        }
+        Self { failure_reason_code: self.failure_reason_code.map(tidy), ..self }
     }
-}
-
-/// Stands in a key for a text that can be longer than PostgreSQL lets a key be.
-pub(crate) fn hex_digest(text: &str) -> String {
-    digest(&SHA256, text.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The domains that have sessions on `day`, in order.

@@ -74,6 +74,11 @@ pub fn date(time: Timestamp) -> String {
     time.strftime("%a, %d %b %Y %H:%M:%S +0000").to_string()
 }
 
+/// A time as a letter gives it, whatever its language.
+pub fn readable_time(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%d %H:%M UTC").to_string()
+}
+
 /// A new Message-ID, with its angle brackets. It is unique, but no secret.
 pub fn message_id(hostname: &Domain) -> String {
     format!("<{}@{hostname}>", unique_token())

@@ -52,6 +52,12 @@ impl Envelope {
         Self { sender, recipients, ..Self::default() }
     }
 
+    /// With the null sender and `NOTIFY=NEVER`, so that nothing comes back (RFC 3834 §3.3).
+    pub fn one_way(to: Address) -> Self {
+        let recipient = Recipient { notify: Some(vec![Notify::Never]), ..to.into() };
+        Self { recipients: vec![recipient], ..Self::default() }
+    }
+
     /// The same envelope for other recipients.
     pub fn with_recipients(&self, recipients: Vec<Recipient>) -> Self {
         Self { sender: self.sender.clone(), recipients, ret: self.ret, envid: self.envid.clone() }

@@ -44,6 +44,11 @@ impl Header {
         &self.0
     }
 
+    /// The whole message, as [`Self::split`] takes it.
+    pub fn with_body(&self, body: &[u8]) -> Bytes {
+        [&self.0[..], body].concat().into()
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
         let mut rest = self.parts().0;
         std::iter::from_fn(move || {
@@ -105,6 +110,10 @@ impl Header {
 
     pub fn remove(&mut self, name: &str) {
         self.retain(|field| !field.is(name));
+    }
+
+    pub fn remove_blind_copies(&mut self) {
+        self.retain(|field| !field.is("Bcc") && !field.is("Resent-Bcc"));
     }
 
     pub fn retain(&mut self, keep: impl FnMut(&Field<'_>) -> bool) {

@@ -74,6 +74,11 @@ impl Outcome {
         envelope.recipients.iter().map(report).collect()
     }
 
+    /// A row at `stage` for each part of [`Envelope::split_by`].
+    pub fn split<K>(stage: &StageName, parts: impl IntoIterator<Item = (K, Envelope)>) -> Self {
+        parts.into_iter().map(|(_, part)| Next::goto(stage).envelope(part)).collect()
+    }
+
     /// Adds `next` for the recipients of an expansion, and the reports that are due.
     pub fn and_expanded(mut self, next: Next, expansion: Expansion) -> Self {
         let Expansion { envelope, forwarded, reports } = expansion;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pepsi_config::{ConfigFile, Invalid, OptionDoc, Options, Problems, options};
-use pepsi_crypto::{Certificate, Imported};
+use pepsi_crypto::Certificate;
 use pepsi_features::discovery::{self, DEADLINE};
 use pepsi_features::keys::{self, Keyring, PeerKey, Protocol, Trust};
 use pepsi_mail::Address;
@@ -245,11 +245,7 @@ impl Harvest<'_> {
 /// Many web servers answer any path with a page, so what is no key counts as none. A revoked key
 /// may have lost its names, and is still news.
 fn certificates_of(address: &Address, file: &[u8]) -> Vec<Certificate> {
-    let imported = pepsi_crypto::import(file, None).unwrap_or_default().into_iter().take(MAX_KEYS);
-    let certificates = imported.filter_map(|key| match key {
-        Imported::Public(certificate) => Some(certificate),
-        Imported::Secret(_) => None,
-    });
+    let certificates = pepsi_crypto::public_keys(file).into_iter().take(MAX_KEYS);
     let names_address = |it: &Certificate| {
         it.addresses()
             .iter()

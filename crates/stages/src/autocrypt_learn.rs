@@ -4,25 +4,22 @@
 //! Reads: `local_origin`, `auth`, `spam`, `crypto.in`. Writes: no state; rows of `peer_key`.
 //! The message always goes on unchanged. Safe to rerun: a key is learnt for the same date again.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use pepsi_config::Invalid;
+use pepsi_crypto::attached;
 use pepsi_crypto::autocrypt::{self, Announcement};
-use pepsi_crypto::{Certificate, Imported, openpgp};
 use pepsi_features::keys::{Keyring, PeerKey};
-use pepsi_mail::mime::Part;
+use pepsi_features::{auto_reply, provenance};
 use pepsi_mail::state::{Trust, Verdict, key};
 use pepsi_mail::{Address, Header};
 use pepsi_pipeline::{
     Conduct, Context, Defer, Fact, Message, Outcome, Setup, Source, Stage, Traffic, compute,
 };
 use pepsi_store::Transaction;
-
-const KEY_FILE: &str = "application/pgp-keys";
-// These bound the work that a stranger's attachments can cause.
-const MAX_KEY_FILES: usize = 4;
-const MAX_KEY_FILE_SIZE: usize = 256 << 10;
 
 pub struct AutocryptLearn {
     keyring: Keyring,
@@ -45,7 +42,8 @@ impl Stage for AutocryptLearn {
             return Ok(Outcome::advance());
         };
         let header = message.header.clone();
-        let may_have_files = has_type(&header, "multipart/") || has_type(&header, KEY_FILE);
+        let may_have_files =
+            has_type(&header, "multipart/") || has_type(&header, attached::MEDIA_TYPE);
         let has_inner_gossip = has_inner_gossip(message);
         if !may_have_files && !has_inner_gossip && header.first("Autocrypt").is_none() {
             return Ok(Outcome::advance());
@@ -76,17 +74,14 @@ impl Stage for AutocryptLearn {
 fn credible_author(message: &Message) -> Option<Address> {
     let Message { header, state, .. } = message;
     let dmarc = state.get(key::AUTH).map(|auth| auth.dmarc);
-    let is_auto_reply = (header.all("Auto-Submitted"))
-        .any(|field| field.text().to_ascii_lowercase().starts_with("auto-replied"));
-    let is_excluded = state.get(key::LOCAL_ORIGIN) == Some(true)
-        || state.get(key::SPAM) == Some(true)
+    let is_auto_reply =
+        auto_reply::keywords(header, "Auto-Submitted").any(|it| it == "auto-replied");
+    let is_excluded = state.is(key::LOCAL_ORIGIN)
+        || state.is(key::SPAM)
         || matches!(dmarc, Some(Verdict::Fail | Verdict::Temperror))
         || is_auto_reply
         || has_type(header, "multipart/report");
-    let author = header.author()?;
-    // DMARC judged the header that arrived, whatever the ciphertext had inside.
-    let arrived_from = addresses(message.outer_header.as_ref().unwrap_or(header), &["From"]);
-    (!is_excluded && is_among(&author, &arrived_from)).then_some(author)
+    provenance::checked_author(message).filter(|_| !is_excluded)
 }
 
 /// Anyone on the way can add gossip outside, and after decryption the two look the same.
@@ -105,16 +100,17 @@ fn offers(
 ) -> Vec<(Address, PeerKey)> {
     let announced = autocrypt::announced(header, author);
     let mut offers = Vec::from_iter(announced.and_then(|key| offer(key, Trust::Autocrypt)));
-    let attached = attached_keys(header, body).into_iter().filter_map(|certificate| {
+    let files = attached::keys(&header.with_body(body)).into_iter().filter_map(|certificate| {
         let key = Announcement { address: author.clone(), prefers_encryption: false, certificate };
         offer(key, Trust::Attached)
     });
-    offers.extend(attached.take(MAX_KEY_FILES));
+    offers.extend(files.take(attached::MAX_KEYS));
     if with_gossip {
-        let mut recipients = addresses(header, &["To", "Cc", "Reply-To"]);
+        let fields = ["To", "Cc", "Reply-To"].into_iter().flat_map(|name| header.all(name));
+        let mut recipients =
+            HashSet::<_>::from_iter(fields.flat_map(|it| it.addresses()).map(|it| it.canonical()));
         for key in autocrypt::gossip(header) {
-            if is_among(&key.address, &recipients) {
-                recipients.retain(|other| other.canonical() != key.address.canonical());
+            if recipients.remove(&key.address.canonical()) {
                 offers.extend(offer(key, Trust::Gossip));
             }
         }
@@ -130,29 +126,6 @@ fn offer(announcement: Announcement, trust: Trust) -> Option<(Address, PeerKey)>
     is_usable.then_some((address, PeerKey { certificate, trust, prefers_encryption }))
 }
 
-/// The public keys in the message's own key files; not those in a message that it forwards.
-fn attached_keys(header: &Header, body: &Bytes) -> Vec<Certificate> {
-    fn find<'a>(part: &'a Part, files: &mut Vec<&'a Part>) {
-        if part.media_type == KEY_FILE && part.range.len() <= MAX_KEY_FILE_SIZE {
-            files.push(part);
-        } else if part.media_type.starts_with("multipart/") {
-            part.children.iter().for_each(|child| find(child, files));
-        }
-    }
-    let whole = Bytes::from([&header.as_bytes()[..], body].concat());
-    let Ok(root) = Part::parse(&whole) else { return Vec::new() };
-    let mut files = Vec::new();
-    find(&root, &mut files);
-    let contents =
-        files.iter().take(MAX_KEY_FILES).filter_map(|file| file.decode(&whole[file.body()]));
-    let keys = contents.flat_map(|file| openpgp::import(&file, None).unwrap_or_default());
-    keys.filter_map(|key| match key {
-        Imported::Public(certificate) => Some(certificate),
-        Imported::Secret(_) => None,
-    })
-    .collect()
-}
-
 /// The `Date`, or the time of arrival if that is unreadable or in the future.
 fn effective_date(header: &Header, arrived_at: Timestamp) -> Timestamp {
     let parser = DateTimeParser::new().relaxed_weekday(true);
@@ -163,12 +136,4 @@ fn effective_date(header: &Header, arrived_at: Timestamp) -> Timestamp {
 fn has_type(header: &Header, prefix: &str) -> bool {
     let field = header.first("Content-Type");
     field.is_some_and(|field| field.text().to_ascii_lowercase().starts_with(prefix))
-}
-
-fn addresses(header: &Header, names: &[&str]) -> Vec<Address> {
-    names.iter().flat_map(|name| header.all(name)).flat_map(|field| field.addresses()).collect()
-}
-
-fn is_among(address: &Address, others: &[Address]) -> bool {
-    others.iter().any(|other| other.canonical() == address.canonical())
 }

@@ -1,13 +1,14 @@
 //! Replays a queued message to a mail filter, and does as that says.
 //!
-//! Reads: `origin`, `auth`, `local_origin`. Writes: `milter`, `bounce`. Each recipient can be
-//! refused or deferred alone. A rerun shows the filter the same message again.
+//! Reads: `origin`, `auth`, `local_origin`, `srs`. Writes: `milter`, `bounce`. Each recipient can
+//! be refused or deferred alone. A rerun shows the filter the same message again.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use pepsi_config::{Invalid, Size, choice, options};
 use pepsi_features::milter::{self, Error, OnFailure, Patience, Version};
+use pepsi_features::provenance::is_sender_genuine;
 use pepsi_mail::state::{self, Bounce, MilterVerdict, key};
 use pepsi_mail::{Notify, Recipient, Status};
 use pepsi_net::dns::Resolver;
@@ -210,8 +211,9 @@ impl Milter {
             _ => outcome = outcome.and(pass_on(message.clone(), record)),
         }
 
+        // Most of what filters reject has a forged sender, whom a report would only harass.
         let notifies =
-            self.options.notify_senders == NotifySenders::All || is_vouched_for(original);
+            self.options.notify_senders == NotifySenders::All || is_sender_genuine(original);
         let (rejections, deferrals): (Vec<_>, Vec<_>) =
             refusals.into_iter().partition(|(_, _, reply, ..)| reply.is_permanent());
         if !notifies && !rejections.is_empty() {
@@ -273,14 +275,6 @@ fn bounce(reply: &Reply, step: Step, record: &state::Milter) -> Bounce {
         reply_text: Some(reply.text.replace('\n', " ")),
         ..Bounce::permanent(reply.status.unwrap_or(Status::REFUSED_BY_POLICY), reply.to_string())
     }
-}
-
-/// Most of what filters reject has a forged sender, whom a report would only harass.
-fn is_vouched_for(Message { envelope, state, .. }: &Message) -> bool {
-    let proof = state.get(key::AUTH).zip(envelope.sender.as_ref());
-    state.is(key::LOCAL_ORIGIN)
-        || !state.has(key::ORIGIN)
-        || proof.is_some_and(|(auth, sender)| auth.vouches_for_sender(sender))
 }
 
 impl Options {

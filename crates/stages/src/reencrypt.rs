@@ -89,10 +89,7 @@ impl Reencrypt {
             choices[&recipient.address].as_ref().map(Certificate::fingerprint)
         });
         if parts.len() > 1 {
-            return Ok(parts
-                .into_iter()
-                .map(|(_, part)| Next::goto(context.stage).envelope(part))
-                .collect());
+            return Ok(Outcome::split(context.stage, parts));
         }
         let (outcome, store) = match choices.into_values().next() {
             None => return Ok(Outcome::advance()),

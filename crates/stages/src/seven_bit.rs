@@ -1,7 +1,6 @@
 //! Makes a message 7-bit before it is signed, as a conversion on the way would break the signature
 //! (RFC 6376 §5.3).
 
-use bytes::Bytes;
 use pepsi_mail::Header;
 use pepsi_mail::mime::{self, HeaderBytes};
 use pepsi_pipeline::{Defer, Message, compute_if_large};
@@ -23,7 +22,7 @@ pub async fn convert(message: &mut Message, store: &Store) -> Result<Option<Stri
     }
     let (header, body) = (message.header.clone(), store.load_body(&message.body).await?);
     let to_7bit = move || {
-        let whole = Bytes::from([&header.as_bytes()[..], &body].concat());
+        let whole = header.with_body(&body);
         mime::to_7bit(&whole, headers).or_else(|_| mime::to_7bit(&whole, HeaderBytes::Undeclared))
     };
     Ok(Some(match compute_if_large(message, to_7bit).await {

@@ -2,10 +2,8 @@
 
 use bytes::Bytes;
 use pepsi_mail::compose::encode_text;
-use pepsi_mail::mime::{self, HeaderBytes, Part};
+use pepsi_mail::mime::{self, HeaderBytes};
 use pepsi_mail::{Field, Header};
-
-use crate::{Certificate, Imported, import};
 
 /// The fields that ciphertext may set in the header (RFC 9788; Autocrypt Level 1). `From`, trace
 /// fields and results are not among them: those were checked, or written, on the outside.
@@ -21,9 +19,6 @@ const PROTECTED_FIELDS: &[&str] = &[
     "Autocrypt",
     "Autocrypt-Gossip",
 ];
-
-const MAX_ATTACHED_KEYS: usize = 4;
-const MAX_KEY_FILE_SIZE: usize = 256 << 10;
 
 #[derive(Clone)]
 pub struct Entity {
@@ -74,28 +69,7 @@ impl Entity {
     }
 
     pub fn to_bytes(&self) -> Bytes {
-        [&self.header.as_bytes()[..], &self.body].concat().into()
-    }
-
-    pub fn attached_keys(&self) -> Vec<Certificate> {
-        let bytes = self.to_bytes();
-        let mut parts = Vec::from_iter(Part::parse(&bytes));
-        let mut files = Vec::new();
-        while let Some(part) = parts.pop().filter(|_| files.len() < MAX_ATTACHED_KEYS) {
-            if part.media_type.starts_with("multipart/") {
-                parts.extend(part.children);
-            } else if part.media_type == "application/pgp-keys"
-                && part.body().len() <= MAX_KEY_FILE_SIZE
-            {
-                files.extend(part.decode(&bytes[part.body()]));
-            }
-        }
-        let keys = files.iter().flat_map(|file| import(file, None).unwrap_or_default());
-        let public = keys.filter_map(|key| match key {
-            Imported::Public(certificate) => Some(certificate),
-            Imported::Secret(_) => None,
-        });
-        public.take(MAX_ATTACHED_KEYS).collect()
+        self.header.with_body(&self.body)
     }
 
     /// This content under the `outer` header. `hidden` are the headers that were found inside

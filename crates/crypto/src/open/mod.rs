@@ -20,7 +20,7 @@ pub use self::verdict::Author;
 use self::walk::Walk;
 pub use self::wrapping::may_be_protected;
 use self::wrapping::{Format, Wrapping};
-use crate::{Certificate, SecretKey, autocrypt, smime};
+use crate::{Certificate, SecretKey, attached, autocrypt, smime};
 
 /// What one recipient's copy is opened with.
 #[derive(Debug, Clone)]
@@ -83,7 +83,8 @@ fn with_carried_keys(author: &Author, message: &Entity) -> Option<Author> {
     }
     let announced = autocrypt::announced(message.header(), &author.address);
     let announced = announced.map(|it| (it.certificate, Trust::Autocrypt));
-    let attached = message.attached_keys().into_iter().map(|key| (key, Trust::Attached));
+    let attached = attached::keys(&message.to_bytes()).into_iter().take(attached::MAX_KEYS);
+    let attached = attached.map(|key| (key, Trust::Attached));
     let carried = Vec::from_iter(announced.into_iter().chain(attached));
     if carried.is_empty() {
         return None;

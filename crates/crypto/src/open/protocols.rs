@@ -100,8 +100,7 @@ impl Opening {
     }
 
     pub(super) fn is_anchored(&self, key: &Certificate) -> bool {
-        let Certificate::Smime(key) = key else { return false };
-        smime::is_anchored(key, &only!(Certificate::Smime, self.anchors.iter()), self.now)
+        key.is_anchored(&self.anchors, self.now)
     }
 
     /// The signer's certificate for encryption, which may be a second one. The signature does not

@@ -54,7 +54,8 @@ pub fn judge(verified: &Verified, opening: &Opening) -> Signature {
             Unusable::NoSuitableKey => "not-a-signing-key",
         }),
     };
-    let source = trust.map_or(KeySource::Unknown, source_of);
+    // The inbound vocabulary has no `own`.
+    let source = trust.map_or(KeySource::Unknown, |trust| trust.min(Trust::Pinned).into());
     Signature {
         signer: Some(author.address.to_string()),
         fingerprint,
@@ -94,16 +95,4 @@ pub fn overall(on_ciphertext: &[Signature], on_plaintext: &[Signature]) -> Signa
         signature.status = SignatureStatus::ValidUntrusted;
     }
     Signature { covers_plaintext: Some(false), ..signature }
-}
-
-fn source_of(trust: Trust) -> KeySource {
-    match trust {
-        Trust::Own | Trust::Pinned => KeySource::Pinned,
-        Trust::Anchor => KeySource::Anchor,
-        Trust::Dane => KeySource::Dane,
-        Trust::WkdAdvanced | Trust::WkdDirect => KeySource::Wkd,
-        Trust::Vks => KeySource::Unknown,
-        Trust::Autocrypt | Trust::Gossip => KeySource::Autocrypt,
-        Trust::Attached => KeySource::Attached,
-    }
 }

@@ -24,7 +24,7 @@ pub use write::{encrypt, sign};
 use crate::{Error, Imported};
 
 /// Reads an armoured or binary keyring.
-pub fn import(file: &[u8], passphrase: Option<&str>) -> Result<Vec<Imported>, Error> {
+pub(crate) fn import(file: &[u8], passphrase: Option<&str>) -> Result<Vec<Imported>, Error> {
     let mut keys = Vec::new();
     for cert in CertParser::from_bytes(file).map_err(malformed)? {
         let cert = cert.map_err(malformed)?;

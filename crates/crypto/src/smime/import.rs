@@ -17,10 +17,10 @@ use super::signature::carried_certificates;
 use super::{Certificate, SecretKey, certificate_from, malformed};
 use crate::{Error, Imported};
 
-/// Gives nothing for a file in another format. Authorities count by themselves only in a file that has nothing else.
+/// Gives nothing for a file in another format. Authorities count by themselves only in a file that
+/// has nothing else. Without a `passphrase`, even an empty one, private keys are passed over.
 pub fn import(file: &[u8], passphrase: Option<&str>) -> Result<Vec<Imported>, Error> {
-    let passphrase = passphrase.unwrap_or_default();
-    if passphrase.contains('\0') {
+    if passphrase.is_some_and(|it| it.contains('\0')) {
         return Err(Error::Passphrase);
     }
     let mut found = Found::default();
@@ -38,12 +38,13 @@ struct Found {
 }
 
 impl Found {
-    fn read_pem(&mut self, text: &str, passphrase: &str) -> Result<(), Error> {
+    fn read_pem(&mut self, text: &str, passphrase: Option<&str>) -> Result<(), Error> {
         for block in text.split("-----BEGIN ").skip(1) {
             let mut pieces = block.split("-----");
             let (label, body) =
                 (pieces.next().unwrap_or_default(), pieces.next().unwrap_or_default());
             if label.ends_with("PRIVATE KEY") {
+                let Some(passphrase) = passphrase else { continue };
                 let pem = format!("-----BEGIN {block}");
                 let key =
                     PKey::private_key_from_pem_passphrase(pem.as_bytes(), passphrase.as_bytes());
@@ -64,12 +65,12 @@ impl Found {
         Ok(())
     }
 
-    fn read_der(&mut self, der: &[u8], passphrase: &str) -> Result<(), Error> {
+    fn read_der(&mut self, der: &[u8], passphrase: Option<&str>) -> Result<(), Error> {
         if let Ok(certificate) = X509::from_der(der) {
             self.add([certificate]);
         } else if let Some((oid::SIGNED_DATA, bundle)) = content_info(der) {
             self.add(carried_certificates(bundle));
-        } else if let Ok(archive) = Pkcs12::from_der(der) {
+        } else if let (Some(passphrase), Ok(archive)) = (passphrase, Pkcs12::from_der(der)) {
             let parsed = archive.parse2(passphrase).or_else(|_| {
                 load_legacy_ciphers();
                 archive.parse2(passphrase)

@@ -3,9 +3,10 @@
 //! It is random, so a fast hash is enough to keep it out of the database.
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
-use aws_lc_rs::digest::{SHA256, digest};
 use data_encoding::HEXLOWER;
 use pepsi_store::{Error, Result};
+
+use crate::hash::hex_digest;
 
 const LENGTH: usize = 32;
 
@@ -31,7 +32,7 @@ impl Bearer {
 
     /// What a form carries to show that it came from a page which this browser was given.
     pub fn form_key(&self) -> String {
-        self.hash("form")
+        hex_digest(&format!("form{}", self.0))
     }
 
     pub fn has_form_key(&self, key: &str) -> bool {
@@ -40,10 +41,6 @@ impl Bearer {
 
     /// What the database knows it by.
     pub(super) fn digest(&self) -> String {
-        self.hash("")
-    }
-
-    fn hash(&self, purpose: &str) -> String {
-        HEXLOWER.encode(digest(&SHA256, format!("{purpose}{}", self.0).as_bytes()).as_ref())
+        hex_digest(&self.0)
     }
 }

@@ -10,6 +10,7 @@ use pepsi_config::{Problem, Problems, Value, text};
 use pepsi_mail::{Address, Domain};
 
 use super::Login;
+use crate::wildcard::fits;
 
 pub type Map = HashMap<Login, Vec<Pattern>>;
 
@@ -105,22 +106,12 @@ impl Pattern {
     /// An address covers itself with any `+detail`.
     pub fn covers(&self, address: &Address) -> bool {
         match self {
-            Self::Exact(own) => {
-                self.names(address)
-                    || own.canonical() == format!("{}@{}", address.user(), address.domain())
-            }
+            Self::Exact(own) => self.names(address) || own.canonical() == address.mailbox(),
             Self::Wildcard { local_part, domain } => {
                 fits(local_part, &address.local_part().to_lowercase())
                     && fits(domain, address.domain())
             }
         }
-    }
-}
-
-fn fits(pattern: &str, text: &str) -> bool {
-    match pattern.split_once('*') {
-        Some((start, end)) => text.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
-        None => pattern == text,
     }
 }
 

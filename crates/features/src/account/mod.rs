@@ -104,9 +104,8 @@ pub async fn list(store: &Store) -> Result<Vec<Account>> {
 
 /// Whether `address`, with or without its `+detail`, is an account's.
 pub async fn knows(store: &Store, address: &Address) -> Result<bool> {
-    let plain = format!("{}@{}", address.user(), address.domain());
     let select = "SELECT login FROM account WHERE mailbox IN ($1, $2)";
-    Ok(store.query_first(sql!(select, address.canonical(), plain)).await?.is_some())
+    Ok(store.query_first(sql!(select, address.canonical(), address.mailbox())).await?.is_some())
 }
 
 /// Whether this is the password of an enabled account. Any other login costs a hash all the same.

@@ -106,7 +106,7 @@ impl Rights {
 
 /// Adds `From`, `Date` and `Message-ID` where they are missing, and removes the blind copies.
 pub fn complete(header: &mut Header, sender: Option<&Address>, hostname: &Domain, now: Timestamp) {
-    header.retain(|field| !field.is("Bcc") && !field.is("Resent-Bcc"));
+    header.remove_blind_copies();
     let needed = [
         ("From", sender.map(Address::to_string)),
         ("Date", Some(compose::date(now))),

@@ -10,10 +10,10 @@ use std::time::Duration;
 use pepsi_config::{Language, StageName, options};
 use pepsi_mail::compose::Letter;
 use pepsi_mail::state::key;
-use pepsi_mail::{Address, Envelope, Header, Notify, Recipient};
+use pepsi_mail::{Address, Envelope, Header};
 use pepsi_pipeline::{Context, Defer, Message, Outcome, Site};
 use pepsi_store::{Transaction, later, sql};
-pub use screen::{Declined, automatic_marks, check_personal, keywords, screen};
+pub use screen::{Declined, automatic_marks, check_human, check_personal, keywords, screen};
 
 use crate::language;
 use crate::once::Once;
@@ -138,9 +138,7 @@ fn compose(reply: Reply, to: Address, message: &Message, context: &Context<'_>) 
     let fields = fields.iter().chain(&thread).map(|(name, value)| (*name, value.as_str()));
     let content = letter.compose_with(&Vec::from_iter(fields.chain(marks)));
 
-    let recipient = Recipient { notify: Some(vec![Notify::Never]), ..letter.to.into() };
-    let envelope = Envelope::default().with_recipients(vec![recipient]);
-    let mut mail = Message::generated(envelope, content);
+    let mut mail = Message::generated(Envelope::one_way(letter.to), content);
     // It repeats the subject, which its author wanted protected.
     if message.state.is(key::REQUIRETLS) {
         mail.state.set(key::REQUIRETLS, true);

@@ -82,6 +82,12 @@ pub fn check_personal(message: &Message) -> Result<Address, Declined> {
         .map_or(Ok(sender), |name| Err(Declined::Automatic(name)))
 }
 
+/// As [`check_personal`], but a program's address counts against it too. The other reasons of
+/// [`screen`], such as a spam score, speak only against answering.
+pub fn check_human(message: &Message) -> Result<(), Declined> {
+    if is_daemon(&check_personal(message)?) { Err(Declined::Daemon) } else { Ok(()) }
+}
+
 /// The names of the fields that say that a program sent the message.
 pub fn automatic_marks(header: &Header) -> impl Iterator<Item = &'static str> {
     let marks = |name: &&str| {

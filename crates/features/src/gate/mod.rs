@@ -126,10 +126,6 @@ pub fn waiting(reason: impl Display, message: &Message, context: &Context<'_>) -
     held::enter(Standing::Waiting, &reason.to_string(), message, context)
 }
 
-pub fn no_longer_waiting(context: &Context<'_>) -> Transaction {
-    Transaction::from_iter([held::strike(context.id)])
-}
-
 options! {
     #[derive(Debug, Clone)]
     pub struct Junk {

@@ -6,7 +6,6 @@
 
 use std::collections::BTreeSet;
 
-use bytes::Bytes;
 use pepsi_mail::Header;
 use pepsi_mail::mime::Part;
 use pepsi_pipeline::{Context, Message};
@@ -50,7 +49,7 @@ pub(super) async fn concerns_our_mail(message: &Message, context: &Context<'_>) 
 
 /// The body as it stands, which suits reports without MIME, and then its encoded parts.
 fn quoted_text(header: &Header, body: &[u8]) -> String {
-    let whole = Bytes::from([header.as_bytes(), body].concat());
+    let whole = header.with_body(body);
     let mut text = body.to_vec();
     let parts = Part::parse(&whole).map(|it| [it.children.clone(), vec![it]].concat());
     for part in parts.iter().flatten().filter(|part| part.encoding().is_some()) {

@@ -7,7 +7,6 @@ use pepsi_store::{Record, Statement, Store, Transaction, sql};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::peer::is_anchored;
 use super::{Keyring, Result, Status, Trust, select, take_word, word};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,7 +87,7 @@ impl Keyring {
             if entry.certificate.is_revoked() {
                 entry.status = Status::Revoked;
             }
-            if entry.trust < Trust::Anchor && is_anchored(store, &entry.certificate, &anchors) {
+            if entry.trust < Trust::Anchor && entry.certificate.is_anchored(&anchors, store.now()) {
                 entry.trust = Trust::Anchor;
             }
             Ok(entry)

@@ -14,7 +14,7 @@ use pepsi_mail::Address;
 use pepsi_store::{Store, Transaction, later, sql};
 use tokio::sync::Mutex;
 
-use super::peer::{Sighting, is_anchored};
+use super::peer::Sighting;
 use super::update::within_bounds;
 use super::{Error, Keyring, PeerKey, Result, Trust, word};
 
@@ -69,9 +69,10 @@ impl Keyring {
         } else if trust < Trust::Anchor && !rivals.is_empty() {
             // Anybody can make a certificate, which must not displace one from an authority.
             let anchors = self.anchors(store).await?;
-            let is_anchored = |certificate| is_anchored(store, certificate, &anchors);
-            let is_vouched_for = is_anchored(&certificate);
-            rivals.retain(|old| is_anchored(&old.key.certificate) == is_vouched_for);
+            let is_vouched_for = certificate.is_anchored(&anchors, store.now());
+            rivals.retain(|old| {
+                old.key.certificate.is_anchored(&anchors, store.now()) == is_vouched_for
+            });
         }
         if !has_row && rivals.iter().any(|old| old.seen_at > seen_at) {
             return Ok(());

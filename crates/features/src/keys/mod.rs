@@ -30,6 +30,7 @@ use serde::de::DeserializeOwned;
 pub use self::identity::{Identity, Status};
 pub use self::inventory::{Entry, Role};
 pub use self::manage::Keys;
+pub(crate) use self::peer::COLUMNS as PEER_COLUMNS;
 pub use self::peer::PeerKey;
 pub use self::select::Selector;
 use crate::secret::{self, Secret};

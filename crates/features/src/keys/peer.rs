@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use pepsi_crypto::{Certificate, smime};
+use pepsi_crypto::Certificate;
 use pepsi_mail::{Address, Domain};
 use pepsi_store::{Record, Store, Transaction, sql};
 
@@ -26,11 +26,19 @@ pub(super) struct Sighting {
     pub seen_at: Timestamp,
 }
 
+/// Of `peer_key`, as [`Keyring::rank`] takes them.
+pub(crate) const COLUMNS: &str = "seen_at, protocol, certificate, trust, prefers_encryption";
+
 impl Keyring {
     /// Each key once, at its best rank: the best first, and within a rank the newest. Revoked and
     /// expired keys are among them, so that a signature by one can be called what it is.
     pub async fn peer_keys(&self, store: &Store, address: &Address) -> Result<Vec<PeerKey>> {
-        let mut sightings = self.sightings(store, address).await?;
+        self.rank(store, records(store, address).await?).await
+    }
+
+    /// [`Self::peer_keys`] from records that go on with [`COLUMNS`].
+    pub(crate) async fn rank(&self, store: &Store, records: Vec<Record>) -> Result<Vec<PeerKey>> {
+        let mut sightings = self.read_sightings(records)?;
         self.rank_anchored(store, &mut sightings).await?;
         sightings.sort_by_key(|Sighting { key, seen_at }| {
             Reverse((key.trust, *seen_at, key.certificate.created_at()))
@@ -76,17 +84,22 @@ impl Keyring {
     }
 
     pub(super) async fn sightings(&self, store: &Store, of: &Address) -> Result<Vec<Sighting>> {
-        let select = "SELECT protocol, certificate, trust, prefers_encryption, seen_at
-                      FROM peer_key WHERE address = $1";
-        let read = |mut record: Record| {
+        self.read_sightings(records(store, of).await?)
+    }
+
+    fn read_sightings(&self, records: Vec<Record>) -> Result<Vec<Sighting>> {
+        let mut sightings = Vec::new();
+        for mut record in records {
+            // An outer join gives nulls for an address without keys.
+            let Some(seen_at) = record.take()? else { continue };
             let key = PeerKey {
                 certificate: self.take_certificate(&mut record)?,
                 trust: take_word(&mut record)?,
                 prefers_encryption: record.take()?,
             };
-            Ok(Sighting { key, seen_at: record.take()? })
-        };
-        store.query(sql!(select, of.canonical())).await?.into_iter().map(read).collect()
+            sightings.push(Sighting { key, seen_at });
+        }
+        Ok(sightings)
     }
 
     async fn rank_anchored(&self, store: &Store, sightings: &mut [Sighting]) -> Result<()> {
@@ -98,7 +111,7 @@ impl Keyring {
         }
         let anchors = self.anchors(store).await?;
         for Sighting { key, .. } in sightings {
-            if may_rise(key) && is_anchored(store, &key.certificate, &anchors) {
+            if may_rise(key) && key.certificate.is_anchored(&anchors, store.now()) {
                 key.trust = Trust::Anchor;
             }
         }
@@ -106,11 +119,7 @@ impl Keyring {
     }
 }
 
-pub(super) fn is_anchored(store: &Store, leaf: &Certificate, anchors: &[Certificate]) -> bool {
-    let x509 = |certificate: &Certificate| match certificate {
-        Certificate::Smime(certificate) => Some(certificate.clone()),
-        Certificate::OpenPgp(_) => None,
-    };
-    let anchors: Vec<_> = anchors.iter().filter_map(x509).collect();
-    x509(leaf).is_some_and(|leaf| smime::is_anchored(&leaf, &anchors, store.now()))
+async fn records(store: &Store, of: &Address) -> Result<Vec<Record>> {
+    let select = format!("SELECT {COLUMNS} FROM peer_key WHERE address = $1");
+    Ok(store.query(sql!(select, of.canonical())).await?)
 }

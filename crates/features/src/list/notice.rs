@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 use pepsi_mail::compose::Letter;
-use pepsi_mail::{Address, Envelope, Notify, Recipient};
+use pepsi_mail::{Address, Envelope};
 use pepsi_pipeline::{Context, Defer, Message, Site};
 
 use super::{List, Role};
@@ -54,7 +54,6 @@ impl Notice {
         let fields = fields.iter().map(|(name, value)| (*name, value.as_str()));
         let fields = Vec::from_iter(fields.chain([("X-Auto-Response-Suppress", "All")]));
         let content = letter.compose_with(&fields);
-        let recipient = Recipient { notify: Some(vec![Notify::Never]), ..letter.to.into() };
-        Message::generated(Envelope::default().with_recipients(vec![recipient]), content)
+        Message::generated(Envelope::one_way(letter.to), content)
     }
 }

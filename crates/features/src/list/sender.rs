@@ -1,31 +1,22 @@
-//! Who has written to a list: whether it is a person, whether that is proven, and whether they may
-//! be answered without backscatter.
+//! Who has written to a list: whether that is proven, and whether they may be answered without
+//! backscatter.
 
-use pepsi_mail::Address;
 use pepsi_mail::state::{Bounce, Verdict, key};
 use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Outcome};
 
 use super::Notice;
-use crate::auto_reply::{self, Declined, Gate};
+use crate::auto_reply::Gate;
 use crate::gate::{self, Unanswerable};
+use crate::provenance;
 
-/// Nothing that a program has sent may confirm or decide anything.
-pub fn check_human(message: &Message) -> Result<(), Declined> {
-    auto_reply::check_personal(message)?;
-    match auto_reply::screen(message) {
-        Err(Declined::Daemon) => Err(Declined::Daemon),
-        _ => Ok(()),
-    }
-}
-
-/// Whether aligned DKIM, DMARC or a login that is bound to it shows that `author` wrote `message`.
-pub fn is_authenticated(author: &Address, message: &Message) -> bool {
+/// Whether aligned DKIM, DMARC or a login that is bound to it shows that its author wrote `message`.
+pub fn is_authenticated(message: &Message) -> bool {
     let auth = message.state.get(key::AUTH).unwrap_or_default();
-    let is_bound = message.state.get(key::ORIGIN).is_some_and(|it| it.from_bound == Some(true));
-    // What was checked on arrival says nothing of another author inside a ciphertext.
-    let checked = message.quotable_header().author();
-    checked.is_some_and(|checked| checked.canonical() == author.canonical())
-        && (is_bound || auth.dmarc == Verdict::Pass || auth.has_dkim_aligned_with(author.domain()))
+    provenance::checked_author(message).is_some_and(|author| {
+        provenance::is_from_bound(message)
+            || auth.dmarc == Verdict::Pass
+            || auth.has_dkim_aligned_with(author.domain())
+    })
 }
 
 /// Sends `notice` with `outcome` if the sender may be answered. The history says which it was.

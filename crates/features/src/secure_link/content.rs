@@ -49,8 +49,8 @@ impl Content {
             ..Self::default()
         };
         let mut header = header.clone();
-        header.retain(|field| !field.is("Bcc") && !field.is("Resent-Bcc"));
-        let message = Bytes::from([&header.as_bytes()[..], body].concat());
+        header.remove_blind_copies();
+        let message = header.with_body(body);
         let mut extractor = Extractor { message: &message, content, files: Vec::new() };
         match Part::parse(&message) {
             Ok(root) => extractor.walk(&root),

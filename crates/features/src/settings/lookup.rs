@@ -6,13 +6,11 @@ use std::sync::Arc;
 use pepsi_config::{Options, PerAddress};
 use pepsi_mail::Address;
 use pepsi_mail::state::key;
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome};
-use pepsi_store::{Statement, Store, Value};
+use pepsi_pipeline::{Context, Defer, Message, Outcome};
+use pepsi_store::Store;
 
 use super::{SELECT, Scope, Setting};
-
-/// Within both engines' limits on parameters.
-const SCOPES_PER_QUERY: usize = 4096;
+use crate::any_of;
 
 /// Whose settings a stage follows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,8 +57,7 @@ pub async fn apply<T: Options, F: Future<Output = Result<Outcome, Defer>>>(
         values.flatten().cloned().collect()
     });
     if groups.len() > 1 {
-        let parts = groups.into_iter().map(|(_, part)| Next::goto(context.stage).envelope(part));
-        return Ok(parts.collect());
+        return Ok(Outcome::split(context.stage, groups));
     }
 
     let settings = options.with(&groups.pop().unwrap_or_default().0)?;
@@ -78,17 +75,10 @@ async fn load(
     program: &str,
     scopes: BTreeSet<Scope>,
 ) -> pepsi_store::Result<Vec<Setting>> {
-    let mut settings = Vec::new();
-    for chunk in Vec::from_iter(scopes).chunks(SCOPES_PER_QUERY) {
-        // Padded, so that few statements are ever prepared.
-        let count = chunk.len().next_power_of_two();
-        let places = Vec::from_iter((2..count + 2).map(|number| format!("${number}"))).join(", ");
-        let select = format!("{SELECT} WHERE program = $1 AND scope IN ({places})");
-        let scopes = chunk.iter().cycle().take(count).map(|scope| scope.0.as_str());
-        let parameters = Vec::from_iter([program].into_iter().chain(scopes).map(Value::from));
-        let records = store.query(Statement::new(select, parameters)).await?;
-        settings.extend(Setting::from_records(records)?);
-    }
+    let select = format!("{SELECT} WHERE program = $1 AND scope");
+    let scopes = Vec::from_iter(scopes.iter().map(|scope| scope.0.as_str()));
+    let mut settings =
+        Setting::from_records(any_of::select(store, &select, &[program], &scopes).await?)?;
     settings.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(settings)
 }

@@ -17,12 +17,11 @@ pub use lookup::{Found, find, page, search};
 pub use names::{ListName, Sender};
 use pepsi_config::choice;
 use pepsi_mail::{Address, Domain};
-use pepsi_store::{Record, Result, Statement, Store, Value};
+use pepsi_store::{Record, Result, Store};
 pub use proof::entry_for;
 use serde::{Deserialize, Serialize};
 
-/// Within both engines' limits on parameters.
-const SLOTS_PER_QUERY: usize = 1024;
+use crate::any_of;
 
 /// In the order of [`Row::read`].
 const COLUMNS: &str = "list, sender, envelope_sender, sealer_domain, dkim_required, \
@@ -156,18 +155,9 @@ impl Row {
 
     /// The rows in these slots, by index look-ups alone.
     async fn in_slots(store: &Store, slots: &[String]) -> Result<Vec<Self>> {
-        let mut records = Vec::new();
-        for chunk in slots.chunks(SLOTS_PER_QUERY) {
-            // Padded, so that few statements are ever prepared.
-            let slots = chunk.iter().cycle().take(chunk.len().next_power_of_two());
-            let (places, values): (Vec<_>, _) = slots
-                .zip(1..)
-                .map(|(slot, place)| (format!("${place}"), Value::from(slot)))
-                .unzip();
-            let select =
-                format!("SELECT {COLUMNS} FROM whitelist WHERE slot IN ({})", places.join(", "));
-            records.extend(store.query(Statement::new(select, values)).await?);
-        }
+        let select = format!("SELECT {COLUMNS} FROM whitelist WHERE slot");
+        let slots = Vec::from_iter(slots.iter().map(String::as_str));
+        let records = any_of::select(store, &select, &[], &slots).await?;
         records.into_iter().map(Self::read).collect()
     }
 }

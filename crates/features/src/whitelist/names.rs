@@ -7,6 +7,8 @@ use pepsi_config::Value;
 use pepsi_mail::{Address, Domain, is_within};
 use serde::{Deserialize, Serialize};
 
+use crate::wildcard::fits;
+
 /// RFC 5321 §4.5.3.1: a local part, the `@` and a domain.
 const MAX_SENDER_LENGTH: usize = 320;
 const MAX_NAME_LENGTH: usize = 64;
@@ -143,16 +145,6 @@ impl FromStr for Sender {
             },
         }
     }
-}
-
-/// Whether `text` fits `pattern`, in which `*` is any text.
-fn fits(pattern: &str, text: &str) -> bool {
-    let Some((start, pattern)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, end) = pattern.rsplit_once('*').unwrap_or(("", pattern));
-    let Some(inner) = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end)) else {
-        return false;
-    };
-    middle.split('*').try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
 }
 
 pepsi_config::value!(Sender, "address, @domain or pattern", |text| text.parse());

@@ -5,6 +5,7 @@ use pepsi_mail::{Address, is_within};
 use pepsi_pipeline::Message;
 
 use super::{Entry, Sender, Source};
+use crate::provenance;
 
 pub(super) struct Proof {
     pub from: Address,
@@ -33,16 +34,10 @@ pub fn entry_for(message: &Message, source: Source) -> Option<Entry> {
 impl Proof {
     /// There is none without exactly one author, since a mail program might show any.
     pub fn of(message: &Message) -> Option<Self> {
-        let Message { header, outer_header, state, .. } = message;
-        let from = header.author()?;
-        // What was checked on arrival says nothing of another author inside the ciphertext.
-        let arrived_so = outer_header.as_ref().is_none_or(|outer| {
-            outer.author().is_some_and(|outer| outer.canonical() == from.canonical())
-        });
+        let (from, state) = (message.header.author()?, &message.state);
+        let arrived_so = provenance::checked_author(message).is_some();
         let auth = state.get(key::AUTH).filter(|_| arrived_so).unwrap_or_default();
-        let is_bound = arrived_so
-            && state.is(key::LOCAL_ORIGIN)
-            && state.get(key::ORIGIN).is_some_and(|origin| origin.from_bound == Some(true));
+        let is_bound = arrived_so && provenance::is_from_bound(message);
         // Where the domain has a DMARC policy, that says what is aligned (RFC 9989 §4.4).
         let by_spf = match (auth.dmarc, auth.spf, &auth.spf_domain) {
             (Verdict::Pass, ..) => true,

@@ -9,6 +9,7 @@ use pepsi_config::Problem;
 use pepsi_mail::Header;
 
 use super::Sender;
+use crate::auto_reply::keywords;
 
 const RECIPIENT_FIELDS: [&str; 3] = ["To", "Cc", "Bcc"];
 const MAX_HEADER_LENGTH: u64 = 1 << 20;
@@ -45,7 +46,7 @@ pub fn read(maildir: &Path) -> Result<Correspondents, Problem> {
 
 impl Correspondents {
     fn add(&mut self, header: &Header) {
-        if header.all("Auto-Submitted").any(|it| !it.text().to_lowercase().starts_with("no")) {
+        if keywords(header, "Auto-Submitted").any(|word| word != "no") {
             return;
         }
         let fields = RECIPIENT_FIELDS.into_iter().flat_map(|name| header.all(name));

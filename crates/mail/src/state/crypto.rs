@@ -116,6 +116,21 @@ pub enum KeySource {
     Unknown,
 }
 
+impl From<Trust> for KeySource {
+    fn from(trust: Trust) -> Self {
+        match trust {
+            Trust::Own => Self::Own,
+            Trust::Pinned => Self::Pinned,
+            Trust::Anchor => Self::Anchor,
+            Trust::Dane => Self::Dane,
+            Trust::WkdAdvanced | Trust::WkdDirect => Self::Wkd,
+            Trust::Vks => Self::Unknown,
+            Trust::Autocrypt | Trust::Gossip => Self::Autocrypt,
+            Trust::Attached => Self::Attached,
+        }
+    }
+}
+
 /// What the `decrypt` stage found.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -6,7 +6,7 @@ use pepsi_features::auto_reply::{self, Reply};
 use pepsi_features::gate;
 use pepsi_features::once::Once;
 use pepsi_features::payment::Order;
-use pepsi_mail::compose::{encode_text, unique_token};
+use pepsi_mail::compose::{multipart, readable_time, text_part};
 use pepsi_net::taler::Links;
 use pepsi_pipeline::{Defer, Message};
 
@@ -78,7 +78,7 @@ pub fn reply(
     let from = gate::public_recipient(message);
     let words = template
         .replace("{price}", &order.amount.replace(':', " "))
-        .replace("{deadline}", &order.deadline.strftime("%Y-%m-%d %H:%M UTC").to_string())
+        .replace("{deadline}", &readable_time(order.deadline))
         .replace("{recipient}", from.as_str());
     let paragraphs = [&words, &links.wallet].into_iter().chain(&links.page);
     let text = Vec::from_iter(paragraphs.map(String::as_str)).join("\n\n");
@@ -94,25 +94,16 @@ pub fn reply(
 
 /// Makes `mail` its `text` and a picture of `link`, which readers show below it (RFC 2183 §2.1).
 pub fn add_qr_code(mail: &mut Message, text: &str, link: &str) -> Result<(), Defer> {
-    let (boundary, (encoding, text)) = (unique_token(), encode_text(text));
-    let (text, png) = (String::from_utf8(text)?, qr::png(link)?);
+    let png = qr::png(link)?;
     let lines = png.chunks(BASE64_LINE_BYTES).map(|line| BASE64_STANDARD.encode(line) + "\r\n");
-    let picture = String::from_iter(lines);
-    let body = format!(
-        "--{boundary}\r\n\
-         Content-Type: text/plain; charset=utf-8\r\n\
-         Content-Transfer-Encoding: {encoding}\r\n\r\n\
-         {text}\r\n\
-         --{boundary}\r\n\
-         Content-Type: image/png\r\n\
-         Content-Transfer-Encoding: base64\r\n\
-         Content-Disposition: inline; filename=pay.png\r\n\r\n\
-         {picture}\
-         --{boundary}--\r\n"
+    let picture = format!(
+        "Content-Type: image/png\r\nContent-Transfer-Encoding: base64\r\n\
+         Content-Disposition: inline; filename=pay.png\r\n\r\n{}",
+        String::from_iter(lines)
     );
-    mail.header.remove("Content-Type");
+    let (content_type, body) = multipart("mixed", [text_part(text), picture.into()]);
     mail.header.remove("Content-Transfer-Encoding");
-    mail.header.append("Content-Type", &format!("multipart/mixed; boundary={boundary}"));
+    mail.header.set("Content-Type", &content_type);
     mail.body = Bytes::from(body).into();
     Ok(())
 }

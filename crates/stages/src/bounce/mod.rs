@@ -12,6 +12,7 @@ mod template;
 use std::path::{Path, PathBuf};
 
 use pepsi_config::{Invalid, Size, choice, options, text};
+use pepsi_features::provenance::is_sender_genuine;
 use pepsi_mail::compose::Letter;
 use pepsi_mail::state::{self, BounceKind, key};
 use pepsi_mail::{Address, Envelope, Ret, State, Status, clean};
@@ -71,7 +72,9 @@ impl Stage for Bounce {
         let (entries, unwanted): (Vec<_>, Vec<_>) =
             entries(&bounce, &message.envelope).partition(|entry| entry.bounce.is_wanted());
 
-        if !entries.is_empty() && !context.released && is_doubtful_forward(message, &sender) {
+        // What a next server refuses is often spam, and a report to its forged sender is backscatter.
+        let is_doubtful_forward = message.state.has(key::SRS) && !is_sender_genuine(message);
+        if !entries.is_empty() && !context.released && is_doubtful_forward {
             return Ok(withhold(&bounce, &sender));
         }
         let mut outcome = Outcome::finish();
@@ -204,15 +207,6 @@ fn load(path: &Path) -> Result<Template, String> {
         return Err(format!("{} is not UTF-8; save it as UTF-8", path.display()));
     }
     Template::new(source).map_err(|error| format!("{}: {error}", path.display()))
-}
-
-/// What a next server refuses is often spam, and a report to its forged sender is backscatter.
-fn is_doubtful_forward(message: &Message, sender: &Address) -> bool {
-    let state = &message.state;
-    state.has(key::SRS)
-        && state.has(key::ORIGIN)
-        && !state.is(key::LOCAL_ORIGIN)
-        && !state.get(key::AUTH).is_some_and(|auth| auth.vouches_for_sender(sender))
 }
 
 fn withhold(bounce: &state::Bounce, sender: &Address) -> Outcome {

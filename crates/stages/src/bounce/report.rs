@@ -35,21 +35,17 @@ pub fn compose(
     let text = Part { content_type: "text/plain; charset=utf-8", encoding, content };
     let status = delivery_status(&letter.hostname, arrival, entries);
     let report_type = status.content_type.trim_start_matches("message/");
-    let boundary = compose::unique_token();
-
-    let mut body = Vec::new();
-    for Part { content_type, encoding, content } in [text, status, returned] {
-        let start = format!(
-            "--{boundary}\r\nContent-Type: {content_type}\r\n\
-             Content-Transfer-Encoding: {encoding}\r\n\r\n"
+    let parts = [text, status, returned].map(|Part { content_type, encoding, content }| {
+        let fields = format!(
+            "Content-Type: {content_type}\r\nContent-Transfer-Encoding: {encoding}\r\n\r\n"
         );
-        body.extend([start.as_bytes(), &content, b"\r\n"].concat());
-    }
-    body.extend(format!("--{boundary}--\r\n").bytes());
+        [fields.into_bytes(), content].concat()
+    });
+    let (content_type, body) =
+        compose::multipart(&format!("report; report-type={report_type}"), parts);
 
     let mut header = letter.header();
     header.set("Auto-Submitted", "auto-replied");
-    let content_type = format!("multipart/report; report-type={report_type}; boundary={boundary}");
     header.append("Content-Type", &content_type);
     if !body.is_ascii() {
         header.append("Content-Transfer-Encoding", "8bit");

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use pepsi_crypto::open::Author;
 use pepsi_crypto::{Certificate, SecretKey};
+use pepsi_features::discovery::{self, Freshness};
 use pepsi_features::keys::{Identity, Keyring, Result, Status};
 use pepsi_mail::state::{DecryptedWith, Trust, key};
 use pepsi_mail::{Address, Envelope, Header};
@@ -78,18 +79,24 @@ impl Holder {
     }
 }
 
-/// For an author whose keys we hold, nothing that was found elsewhere counts.
-pub async fn author(keyring: &Keyring, store: &Store, header: &Header) -> Result<Option<Author>> {
-    let Some(address) = header.author() else { return Ok(None) };
+/// For an author whose keys we hold, nothing that was found elsewhere counts. Any other comes with
+/// the freshness of their keys.
+pub async fn author(
+    keyring: &Keyring,
+    store: &Store,
+    header: &Header,
+) -> Result<(Option<Author>, Option<Freshness>)> {
+    let Some(address) = header.author() else { return Ok((None, None)) };
     let identities = keyring.identities(store, &address).await?;
     let revoked = identities.iter().filter(|identity| identity.status == Status::Revoked);
     let revoked = revoked.map(|identity| identity.certificate.fingerprint()).collect();
     let own = identities.into_iter().map(|identity| identity.certificate);
     let own = own.chain(keyring.client_keys(store, &address).await?);
-    let mut keys = Vec::from_iter(own.map(|key| (key, Trust::Own)));
-    if keys.is_empty() {
-        let peers = keyring.peer_keys(store, &address).await?;
-        keys.extend(peers.into_iter().map(|peer| (peer.certificate, peer.trust)));
+    let keys = Vec::from_iter(own.map(|key| (key, Trust::Own)));
+    if !keys.is_empty() {
+        return Ok((Some(Author { address, keys, revoked }), None));
     }
-    Ok(Some(Author { address, keys, revoked }))
+    let (peers, freshness) = discovery::known_keys(keyring, store, &address).await?;
+    let keys = peers.into_iter().map(|peer| (peer.certificate, peer.trust)).collect();
+    Ok((Some(Author { address, keys, revoked }), Some(freshness)))
 }

@@ -4,10 +4,10 @@
 //! mail. A tag is recognised by how it looks, whatever its encoding, case, spacing or accents.
 
 use pepsi_config::{Invalid, options};
+use pepsi_features::keys::word;
 use pepsi_mail::compose::text_field;
 use pepsi_mail::state::{CryptoIn, Decryption, Layer, LayerKind, SignatureStatus};
 use pepsi_mail::{Field, Header};
-use serde::Serialize;
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
 const RESULT_FIELD: &str = "X-Pepsi-Crypto";
@@ -162,27 +162,22 @@ pub fn add_result(header: &mut Header, report: &CryptoIn) {
 /// The result in one line, for the header and the history. It holds nothing of the content.
 pub fn summary(report: &CryptoIn) -> String {
     let signature = &report.signature;
-    let layers = Vec::from_iter(report.layers.iter().filter_map(|layer| word(&layer.kind)));
+    let layers = Vec::from_iter(report.layers.iter().map(|layer| word(layer.kind)));
     // A quoted local part could pass for further members.
     let signer = signature.signer.clone().filter(|address| !address.starts_with('"'));
     let members = [
-        ("decryption", word(&report.decryption)),
+        ("decryption", Some(word(report.decryption))),
         ("failure", report.failure.clone()),
-        ("signature", word(&signature.status)),
+        ("signature", Some(word(signature.status))),
         ("reason", signature.failure.clone()),
         ("signer", signer.filter(|address| address.is_ascii())),
         ("fingerprint", signature.fingerprint.clone()),
-        ("key-source", word(&signature.key_source)),
-        ("protocol", word(&report.protocol)),
+        ("key-source", signature.key_source.map(word)),
+        ("protocol", report.protocol.map(word)),
         ("layers", Some(layers.join(","))),
     ];
     let member = |(name, value): (_, Option<String>)| Some(format!("{name}={}", value?));
     Vec::from_iter(members.into_iter().filter_map(member)).join("; ")
-}
-
-/// As the state spells it.
-fn word(value: &impl Serialize) -> Option<String> {
-    serde_json::to_value(value).ok()?.as_str().map(str::to_owned)
 }
 
 #[cfg(test)]

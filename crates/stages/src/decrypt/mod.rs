@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use pepsi_config::{Invalid, PerAddress, Size, choice, options};
 use pepsi_crypto::open::{self, Author, Opened, Opening};
 use pepsi_features::discovery::{self, Freshness, Need, PARK_TIMEOUT};
-use pepsi_features::keys::{Error as KeyError, Keyring, PeerKey};
+use pepsi_features::keys::{Keyring, PeerKey};
 use pepsi_features::settings::{self, Whose};
 use pepsi_mail::Status;
 use pepsi_mail::state::{
@@ -121,13 +121,12 @@ impl Decrypt {
         let (store, keyring) = (context.store, &self.keyring);
         let mut holders = Holder::all(keyring, message, context).await?;
         if holders.len() > 1 {
-            let part = |(_, envelope)| Next::goto(context.stage).envelope(envelope);
-            return Ok(holders.into_iter().map(part).collect());
+            return Ok(Outcome::split(context.stage, holders));
         }
         let Some((Some(holder), _)) = holders.pop() else {
             return Ok(self.unopened(Next::advance(), message).into());
         };
-        let author = keys::author(keyring, store, &message.header).await?;
+        let (author, freshness) = keys::author(keyring, store, &message.header).await?;
         let opening = Opening {
             keys: holder.secret_keys(keyring, store).await?,
             client_keys: holder.client_keys.clone(),
@@ -142,9 +141,13 @@ impl Decrypt {
         opened.report.decrypted_with = opened.opened_by.as_ref().and_then(|key| holder.owner(key));
 
         let mut writes = Transaction::default();
-        if let Some(author) = author.filter(|it| is_correspondent(it, &opened.report, message)) {
+        let is_signed = opened.report.signature.status != SignatureStatus::None;
+        if let (Some(author), Some(freshness)) = (author, freshness)
+            && is_signed
+            && message.state.has(key::ORIGIN)
+        {
             let address = &author.address;
-            match discovery::freshness(store, address).await? {
+            match freshness {
                 // The signature may be by a key that is newer than the last look-up.
                 Freshness::Unknown | Freshness::Stale | Freshness::Known { may_recheck: true }
                     if discovery::parked_at(&message.state, address).is_none()
@@ -179,12 +182,9 @@ impl Decrypt {
         // A replayed message must not bring back an older certificate.
         let signed_at =
             opened.report.signature.signed_at.and_then(|it| Timestamp::from_second(it).ok());
-        let seen_at = signed_at.map_or(context.now, |time| time.min(context.now));
+        let seen_at = signed_at.unwrap_or(context.now);
         let key = PeerKey { certificate, trust: Trust::Attached, prefers_encryption: false };
-        match self.keyring.learn(context.store, writes, &author.address, &key, seen_at).await {
-            Err(KeyError::TooLarge(_) | KeyError::Full(_)) => Ok(()),
-            other => Ok(other?),
-        }
+        Ok(self.keyring.learn(context.store, writes, &author.address, &key, seen_at).await?)
     }
 
     fn route(
@@ -250,13 +250,6 @@ fn was_here(message: &Message) -> bool {
     let report = message.state.get(key::CRYPTO).and_then(|crypto| crypto.inbound);
     message.is_decrypted()
         || report.is_some_and(|report| report.route.as_deref() != Some(Route::Hold.as_str()))
-}
-
-/// Whether somebody else signed, whose keys may be looked up and learnt.
-fn is_correspondent(author: &Author, report: &CryptoIn, message: &Message) -> bool {
-    report.signature.status != SignatureStatus::None
-        && message.state.has(key::ORIGIN)
-        && author.keys.iter().all(|(_, trust)| *trust != Trust::Own)
 }
 
 /// Whether a published key could change the verdict.

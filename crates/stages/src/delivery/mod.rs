@@ -1,8 +1,8 @@
 //! What all delivery stages share: a [`Fate`] for each recipient, and the [`Schedule`] that turns
 //! them into an outcome.
 //!
-//! Reads `requiretls`. Reads and writes `attempts`, `last_error` and `delay_sent`. Writes `bounce` on the rows that it
-//! sends to `BOUNCE_STAGE`, one for each report.
+//! Reads `requiretls`. Reads and writes `attempts`, `last_error` and `delay_sent`. Writes `bounce`
+//! on the rows that it sends to `BOUNCE_STAGE`, one for each report.
 
 mod attempt;
 mod decrypted;
@@ -12,8 +12,6 @@ mod outgoing;
 mod relay;
 mod verify;
 
-pub use outgoing::declares_utf8;
-
 use std::time::Duration;
 
 pub use attempt::Attempt;
@@ -22,6 +20,7 @@ use fate::Verdict;
 pub use fate::{Fate, LACKS_VERIFIED_TLS};
 pub use hop::Hop;
 use jiff::Timestamp;
+pub use outgoing::declares_utf8;
 use pepsi_config::{Invalid, options};
 use pepsi_mail::state::key;
 use pepsi_mail::{Notify, Recipient};

@@ -12,6 +12,7 @@ use std::time::Duration;
 use pepsi_config::{Invalid, options};
 use pepsi_features::auto_reply::{self, Gate, Reply};
 use pepsi_features::once::Once;
+use pepsi_features::provenance;
 use pepsi_features::settings::{Catalogue, Change, Scope, Setting};
 use pepsi_mail::state::key;
 use pepsi_mail::{Address, mime};
@@ -101,22 +102,11 @@ impl EditSettings {
 
     fn proven_owner(&self, message: &Message, site: &Site) -> Result<Scope, &'static str> {
         let named = |name| message.header.all(name).flat_map(|field| field.addresses());
-        let Some(author) = &message.header.author() else {
-            return Err("the From field does not name exactly one address");
-        };
         // Else anyone could forward a colleague's mail here, with the proof still on it.
         if !named("To").chain(named("Cc")).any(|address| self.is_control(&address)) {
             return Err("the control address is in neither To nor Cc");
         }
-        let origin = message.state.get(key::ORIGIN).unwrap_or_default();
-        // A relay also passes on what its users forward, which has another author or sender.
-        let is_relays_own = origin.trusted_relay == Some(true)
-            && site.sending_domains().contains(author.domain())
-            && message.original_sender().is_some_and(|it| it.mailbox() == author.mailbox());
-        match origin.from_bound == Some(true) || is_relays_own {
-            true => Ok(Scope::of(author)),
-            false => Err("the message was not sent from an account that owns its From address"),
-        }
+        provenance::mailbox_owner(message, site).map(|owner| Scope::of(&owner))
     }
 
     /// `outcome` with the changes, and the answer's subject and text; nothing the second time.

@@ -7,12 +7,12 @@ use pepsi_crypto::{Certificate, Purpose};
 use pepsi_features::discovery;
 use pepsi_features::keys::{self, PeerKey};
 use pepsi_mail::Address;
-use pepsi_mail::state::{KeySource, Protection, ProtectionOutcome, Trust};
+use pepsi_mail::state::{Protection, ProtectionOutcome, Trust};
 use pepsi_pipeline::Defer;
 use pepsi_store::Transaction;
 
 use super::wait::Wait;
-use super::{AfterFailure, Author, Fallback, Run, Settings, protection};
+use super::{AfterFailure, Author, Fallback, Run, Settings};
 
 pub enum Plan {
     /// An alias, a forward or a list added this recipient, so the mail is not as submitted.
@@ -73,13 +73,7 @@ impl Plan {
             let keys = own.into_iter().map(ranked).collect();
             return Ok(Self::with_best(keys, &keys::owner(address), author, run));
         }
-        // Before the keys: a look-up that ended between the two reads would else seem to have
-        // found none, and the message would leave in the clear.
-        let freshness = match run.options.discover && !context.site.is_local(address.domain()) {
-            true => Some(discovery::freshness(context.store, address).await?),
-            false => None,
-        };
-        let mut peers = keyring.peer_keys(context.store, address).await?;
+        let (mut peers, freshness) = discovery::known_keys(keyring, context.store, address).await?;
         let mut owner = address.clone();
         // The key of `bo@` serves `bo+detail@` as well, unless that has one of its own.
         if peers.is_empty() && address.mailbox() != address.canonical() {
@@ -87,11 +81,10 @@ impl Plan {
             peers = keyring.peer_keys(context.store, &owner).await?;
         }
         let plan = Self::with_best(peers, &owner, author, run);
-        let trust = plan.key().map(|(_, trust)| trust);
-        Ok(match freshness.filter(|_| trust < Some(Trust::Pinned)) {
-            Some(freshness) => run.with_discovery(plan, freshness, address, writes),
-            None => plan,
-        })
+        let is_pinned = plan.key().is_some_and(|(_, trust)| trust >= Trust::Pinned);
+        let discovers =
+            run.options.discover && !is_pinned && !context.site.is_local(address.domain());
+        Ok(if discovers { run.with_discovery(plan, freshness, address, writes) } else { plan })
     }
 
     /// `keys` has the best first. Among equals, one that the author can sign for wins.
@@ -180,15 +173,16 @@ impl fmt::Display for Lack {
     }
 }
 
-pub fn source(trust: Trust) -> KeySource {
-    match trust {
-        Trust::Own => KeySource::Own,
-        Trust::Pinned => KeySource::Pinned,
-        Trust::Anchor => KeySource::Anchor,
-        Trust::Dane => KeySource::Dane,
-        Trust::WkdAdvanced | Trust::WkdDirect => KeySource::Wkd,
-        Trust::Autocrypt | Trust::Gossip => KeySource::Autocrypt,
-        Trust::Attached => KeySource::Attached,
-        Trust::Vks => KeySource::Unknown,
+/// An entry in `crypto.out` that has nothing but its outcome.
+pub fn protection(outcome: ProtectionOutcome) -> Protection {
+    Protection {
+        outcome,
+        route: None,
+        reason: None,
+        protocol: None,
+        fingerprint: None,
+        key_source: None,
+        trust: None,
+        cipher: None,
     }
 }

@@ -45,7 +45,7 @@ pub async fn system_user(address: &Address, min_uid: u32) -> io::Result<Option<A
 }
 
 /// The fields that final delivery adds (RFC 5321 §4.4, RFC 9228).
-pub fn trace_fields(message: &Message, to: &Address) -> String {
+fn trace_fields(message: &Message, to: &Address) -> String {
     format!("Return-Path: <{}>\nDelivered-To: {to}\n", message.envelope.mail_from())
 }
 

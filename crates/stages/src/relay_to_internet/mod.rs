@@ -22,7 +22,7 @@ use pepsi_mail::Domain;
 use pepsi_net::dns::Resolver;
 use pepsi_net::smtp::Timeouts;
 use pepsi_pipeline::{
-    Conduct, Context, Defer, Fact, Message, Next, NextStage, Outcome, Setup, Source, Stage, Traffic,
+    Conduct, Context, Defer, Fact, Message, NextStage, Outcome, Setup, Source, Stage, Traffic,
 };
 use policy_file::{Level, PolicyFile, Rule};
 use sts::StsCache;
@@ -54,6 +54,9 @@ options! {
         max_recipients: NonZeroUsize = "100",
         /// Whether mail that `decrypt` opened may leave as plaintext. Otherwise it is held.
         allow_decrypted: bool = "no",
+        /// Whether to connect to a mail exchanger whose address is not public, such as one on your
+        /// own network.
+        allow_private_hosts: bool = "yes",
         timeouts: Timeouts,
         schedule: Schedule,
     }
@@ -76,6 +79,7 @@ pub struct RelayToInternet {
     max_addresses: usize,
     concurrency: usize,
     allow_decrypted: bool,
+    allow_private_hosts: bool,
     schedule: Schedule,
 }
 
@@ -100,6 +104,7 @@ impl Stage for RelayToInternet {
             max_addresses: options.max_addresses.get(),
             concurrency: options.concurrency.get(),
             allow_decrypted: options.allow_decrypted,
+            allow_private_hosts: options.allow_private_hosts,
             schedule: options.schedule.checked()?,
         })
     }
@@ -112,7 +117,7 @@ impl Stage for RelayToInternet {
             return Ok(Tour::new(self, domain, message, context).run().await);
         }
         let groups = message.envelope.split_by(|recipient| recipient.address.domain().clone());
-        Ok(groups.into_iter().map(|(_, part)| Next::goto(context.stage).envelope(part)).collect())
+        Ok(Outcome::split(context.stage, groups))
     }
 
     fn conduct(&self, mail: Traffic) -> Vec<Conduct> {

@@ -163,8 +163,10 @@ impl<'a> Tour<'a> {
             }
         };
         let mut addresses = exchangers::in_order(&addresses, &stage.ip_versions);
+        let option = if addresses.is_empty() { "IP_VERSIONS" } else { "ALLOW_PRIVATE_HOSTS" };
+        addresses.retain(|&address| stage.allow_private_hosts || http::is_public(address));
         if addresses.is_empty() {
-            let reason = format!("{name} has no address that IP_VERSIONS allows");
+            let reason = format!("{name} has no address that {option} allows");
             self.attempt.refuse(Status::new(4, 4, 4), reason);
             return None;
         }

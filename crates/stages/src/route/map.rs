@@ -56,8 +56,7 @@ impl TransportMap {
 
     /// The stage of a line for this very address, with or without its `+detail`.
     pub fn exact(&self, address: &Address) -> Option<&StageName> {
-        let without_detail = || format!("{}@{}", address.user(), address.domain());
-        self.stages.get(&address.canonical()).or_else(|| self.stages.get(&without_detail()))
+        self.stages.get(&address.canonical()).or_else(|| self.stages.get(&address.mailbox()))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Knowing the cookie is the proof, so a reply may come from any address. It ends here.
 
-use pepsi_features::auto_reply::{self, Declined};
+use pepsi_features::auto_reply::check_human;
 use pepsi_features::secretary::{Challenge, Cookie, Purpose, Standing};
 use pepsi_mail::mime::Part;
 use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Outcome};
@@ -26,7 +26,7 @@ pub async fn take(
         return ignore("its challenge is no longer open");
     };
     let (sender, recipient) = (&challenge.sender, &challenge.recipient);
-    match (purpose, why_not_a_person(message)) {
+    match (purpose, check_human(message).err()) {
         (Purpose::Confirm, None) => end(
             format!("the reply confirms the mail from {sender} to {recipient}"),
             challenge.confirm(context.store, context.now).await?,
@@ -39,12 +39,6 @@ pub async fn take(
     }
 }
 
-fn why_not_a_person(message: &Message) -> Option<Declined> {
-    // The screen's other reasons, such as a spam score, speak only against answering.
-    let daemon = || auto_reply::screen(message).err().filter(|it| *it == Declined::Daemon);
-    auto_reply::check_personal(message).err().or_else(daemon)
-}
-
 /// A report of delay or success does not (RFC 3464 §2.3.3), nor does a notice of absence.
 async fn reports_failure(message: &Message, context: &Context<'_>) -> Result<bool, Defer> {
     // How Exim and Gmail mark a bounce in plain text.
@@ -52,7 +46,7 @@ async fn reports_failure(message: &Message, context: &Context<'_>) -> Result<boo
         return Ok(true);
     }
     let body = context.store.load_body(&message.body).await?;
-    let whole = bytes::Bytes::from([&message.header.as_bytes()[..], &body[..]].concat());
+    let whole = message.header.with_body(&body);
     let Ok(report) = Part::parse(&whole) else { return Ok(false) };
     let statuses = report.children.iter().filter(|it| it.media_type.ends_with("delivery-status"));
     Ok(statuses.filter_map(|part| part.decode(&whole[part.body()])).any(|fields| {

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use pepsi_features::auto_reply;
 use pepsi_mail::Address;
+use pepsi_mail::compose::readable_time;
 
 use super::Settings;
 
@@ -109,7 +110,7 @@ impl Facts<'_> {
         // The stranger's words go in last, so that they are never taken for a placeholder.
         template
             .replace("\\n", "\n")
-            .replace("{deadline}", &self.deadline.strftime("%Y-%m-%d %H:%M UTC").to_string())
+            .replace("{deadline}", &readable_time(self.deadline))
             .replace("{address}", self.reply_to.as_str())
             .replace("{link}", self.link.as_deref().unwrap_or_default())
             .replace("{recipient}", self.recipient.as_str())

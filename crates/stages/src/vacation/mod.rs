@@ -85,10 +85,7 @@ impl Vacation {
                 self.answer(&part.recipients[0].address, &settings, range, message, context).await
             }
             // The `vacation` object tells of one recipient.
-            parts => Ok(parts
-                .iter()
-                .map(|(_, part)| Next::goto(context.stage).envelope(part.clone()))
-                .collect()),
+            parts => Ok(Outcome::split(context.stage, parts.iter().cloned())),
         }
     }
 

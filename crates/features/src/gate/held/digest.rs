@@ -6,8 +6,8 @@
 use std::fmt::Write;
 
 use jiff::Timestamp;
-use pepsi_mail::compose::Letter;
-use pepsi_mail::{Address, Envelope, Notify, Recipient};
+use pepsi_mail::compose::{Letter, readable_time};
+use pepsi_mail::{Address, Envelope};
 use pepsi_pipeline::{Arrival, Event, Intake, Kind, Message, Site};
 use pepsi_store::{Store, Transaction, sql};
 
@@ -53,13 +53,11 @@ pub async fn send(intake: &Intake, mailbox: &str, cutoff: Timestamp) -> Result<b
         date: store.now(),
         hostname: site.hostname.clone(),
     };
-    let recipient = Recipient { notify: Some(vec![Notify::Never]), ..to.into() };
-    let envelope = Envelope::default().with_recipients(vec![recipient]);
     let told = sql!(format!("UPDATE held_mail SET is_news = FALSE {news}"), mailbox, cutoff);
     let arrival = Arrival {
         id: store.next_id().await?,
         stage: site.outbound_stage.clone(),
-        message: Message::generated(envelope, letter.compose()),
+        message: Message::generated(Envelope::one_way(to), letter.compose()),
         event: Event::new(Kind::Created, "digest of held mail"),
         writes: Transaction::from_iter([told.guarded()]),
     };
@@ -90,7 +88,7 @@ async fn text(
     let secret = super::secret();
     for entry in shown {
         let Entry { from, sender, subject, since, reason, .. } = entry;
-        let since = since.strftime("%Y-%m-%d %H:%M UTC");
+        let since = readable_time(*since);
         let _ = write!(
             text,
             "\nFrom:     {from}\nSent by:  <{sender}>\nSubject:  {subject}\n\

@@ -154,6 +154,6 @@ pub(super) fn enter(
     )])
 }
 
-pub(super) fn strike(id: QueueId) -> Statement {
+fn strike(id: QueueId) -> Statement {
     sql!("DELETE FROM held_mail WHERE queue_id = $1", id)
 }

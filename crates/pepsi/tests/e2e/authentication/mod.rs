@@ -130,6 +130,25 @@ fn the_results_are_in_the_state_and_in_a_field_on_top() -> TestResult {
 }
 
 #[test]
+fn each_spf_result_and_the_best_signature_are_in_the_state() -> TestResult {
+    let policies =
+        [("fail", "-all"), ("softfail", "~all"), ("neutral", "?all"), ("permerror", "x")];
+    let record = |(result, all)| txt(&format!("{result}.test"), &format!("v=spf1 {all}"));
+    let signer = Signer::new()?;
+    let dns = Dns::start(policies.map(record).concat() + &signer.records("far.test")?)?;
+    let server = holding(&dns).start()?;
+    let auth = |from: &str, mail: &str| anyhow::Ok(receive(&server, from, mail)?.0["auth"].take());
+
+    for (result, _) in policies {
+        assert_eq!(auth(&format!("ada@{result}.test"), "\nHi.\n")?["spf"], result);
+    }
+    let broken = signer.sign(&note_from("ada@far.test"), "")?.replace("Hi.", "Ho.");
+    assert_eq!(auth("", &broken)?["dkim"], "fail");
+    assert_eq!(auth("", &signer.sign(&broken, "")?)?["dkim"], "pass");
+    Ok(())
+}
+
+#[test]
 fn forged_results_are_removed_whoever_sends_them() -> TestResult {
     let dns = Dns::start(txt("example.org", "v=spf1 -all"))?;
     let server = holding(&dns).start()?;

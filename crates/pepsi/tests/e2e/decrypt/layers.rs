@@ -1,5 +1,8 @@
 //! Formats, nesting and verdicts.
 
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 
 use super::*;
@@ -8,6 +11,10 @@ on_both_engines!(gpgs_mail_is_opened_and_verified);
 fn gpgs_mail_is_opened_and_verified(engine: Engine) -> TestResult {
     let server = decrypting().engine(engine).start()?;
     let gpg = correspondent(&server)?;
+    let fingerprint = |of| {
+        anyhow::Ok(server.run_json(&["keys", "list", of, "--json"])?[0]["fingerprint"].clone())
+    };
+    let start = jiff::Timestamp::now().as_second();
     let forging = "From: boss@example.org\r\nX-Pepsi-Crypto: forged\r\nReceived: forged\r\n";
     let inner = forging.to_owned() + &SECRET.replace("Subject:", "Subject: [bad signature]");
 
@@ -22,8 +29,24 @@ fn gpgs_mail_is_opened_and_verified(engine: Engine) -> TestResult {
         let result = passed.mail.header("X-Pepsi-Crypto").unwrap_or_default();
         assert!(result.starts_with("decryption=decrypted; signature=valid; signer=bo@far.test;"));
         assert_eq!([&passed.state["encrypted"], &passed.state["signature_verified"]], [true; 2]);
-        assert_eq!(passed.report["decrypted_with"]["address"], ADA);
-        assert_eq!(passed.report["signature"]["trust"], "pinned");
+        assert_eq!(passed.report["protocol"], "openpgp");
+        assert_eq!(
+            passed.report["decrypted_with"],
+            json!({"identity": 1, "address": ADA, "fingerprint": fingerprint(ADA)?})
+        );
+        let mut signature = passed.report["signature"].clone();
+        let signed_at = signature["signed_at"].take().as_i64().unwrap_or_default();
+        // gpg reads a coarser clock.
+        assert!(
+            (start - 1..=jiff::Timestamp::now().as_second()).contains(&signed_at),
+            "{signed_at}"
+        );
+        assert_eq!(
+            signature,
+            json!({"status": "valid", "signer": BO, "fingerprint": fingerprint(BO)?,
+                   "key_source": "pinned", "trust": "pinned", "algorithm": "ed25519",
+                   "signed_at": null, "covers_plaintext": true})
+        );
         assert_eq!(
             passed.report["layers"],
             json!([
@@ -103,6 +126,7 @@ fn damage_depth_and_size_leave_the_message_closed() -> TestResult {
     packets[in_the_text] ^= 1;
     let damaged = gpg.armoured(&["--enarmor"], packets)?.replace("ARMORED FILE", "MESSAGE");
     for (entity, failure) in [
+        (encrypted(&gpg.encrypt(&[BO], None, SECRET)?), "no-decryption-key"),
         (encrypted(&damaged), "decryption-failed"),
         (wrap(&wrap(&wrap(SECRET)?)?)?, "too-deep"),
         (wrap(&SECRET.repeat(2000))?, "too-large"),
@@ -120,15 +144,57 @@ fn a_carried_key_is_untrusted_and_cannot_speak_for_our_own_user() -> TestResult 
     let server = decrypting().start()?;
     server.run(&["keys", "generate", ADA])?;
     let gpg = Gpg::new()?;
-    for (author, status) in [(BO, "valid-untrusted"), (ADA, "unverifiable")] {
+    for (author, status, source) in
+        [(BO, "valid-untrusted", "attached"), (ADA, "unverifiable", "unknown")]
+    {
         gpg.generate(author)?;
         let key = String::from_utf8(crlf(gpg.export(author)?))?;
         let entity = among_other_parts(&format!("Content-Type: application/pgp-keys\r\n\r\n{key}"));
         let passed = pass(&server, ADA, from(author, &signed(&gpg, author, &entity)?))?;
         assert_eq!(passed.status(), status);
+        assert_eq!(passed.report["signature"]["key_source"], source);
         // Only a stranger's key was looked up first.
         assert_eq!(passed.state.get("keydisc").is_some(), author == BO);
     }
+
+    let key = BASE64_STANDARD.encode(gpg.run(&["--export", BO], "")?.data);
+    let announcing =
+        format!("Autocrypt: addr={BO}; keydata={key}\r\n{}", signed(&gpg, BO, SECRET)?);
+    let passed = pass(&server, ADA, from(BO, &announcing))?;
+    assert_eq!(passed.status(), "valid-untrusted");
+    assert_eq!(passed.report["signature"]["key_source"], "autocrypt");
+    Ok(())
+}
+
+#[test]
+fn our_own_key_counts_as_pinned_until_it_is_revoked() -> TestResult {
+    let (server, gpg) = (decrypting().start()?, Gpg::new()?);
+    gpg.generate(ADA)?;
+    import(&server, gpg.export_secret(ADA)?, &[])?;
+    let message = from(ADA, &signed(&gpg, ADA, SECRET)?);
+    let signature = || anyhow::Ok(pass(&server, ADA, &message)?.report["signature"].take());
+
+    let sound = signature()?;
+    assert_eq!(
+        [&sound["status"], &sound["key_source"], &sound["trust"]],
+        ["valid", "pinned", "pinned"]
+    );
+    server.run(&["keys", "revoke", ADA])?;
+    let revoked = signature()?;
+    assert_eq!([&revoked["status"], &revoked["failure"]], ["invalid", "revoked"]);
+    Ok(())
+}
+
+#[test]
+fn a_carried_file_is_not_unlocked() -> TestResult {
+    // An empty PKCS #12 archive, whose check of a passphrase takes 2^31 rounds.
+    let archive = "Content-Type: application/pgp-keys\r\nContent-Transfer-Encoding: base64\r\n\r\n\
+        MFsCAQMwEQYJKoZIhvcNAQcBoAQEAjAAMEMwMTANBglghkgBZQMEAgEFAAQgAAAA\r\n\
+        AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAECAAAAAAAAAAAAgR/////";
+    let (server, gpg) = (decrypting().start()?, Gpg::new()?);
+    gpg.generate(BO)?;
+    let message = from(BO, &signed(&gpg, BO, &among_other_parts(archive))?);
+    assert_eq!(pass(&server, ADA, message)?.status(), "unverifiable");
     Ok(())
 }
 
@@ -154,8 +220,12 @@ fn openssls_mail_is_opened_and_its_signer_learnt() -> TestResult {
     assert_eq!(passed.mail.body(), b"the real text\r\n");
     assert_eq!(passed.report["signature"]["key_source"], "anchor");
     assert_eq!(passed.report["layers"][0]["downgraded"], false);
+    assert_eq!(passed.report["protocol"], "smime");
     let stolen = pass(&server, ADA, outlook.replacen(BO, "boss@far.test", 1))?;
     assert_eq!(stolen.report["signature"]["failure"], "address-mismatch");
+
+    server.advance_clock(Duration::from_secs(3 * 365 * 86_400))?;
+    assert_eq!(pass(&server, ADA, &outlook)?.report["signature"]["failure"], "expired");
     Ok(())
 }
 

@@ -59,24 +59,32 @@ fn each_source_has_its_rank_and_the_dns_counts_only_if_secure() -> TestResult {
     web.on("/vks/v1/by-email/bo%40far%2Etest", Answer::ok("application/pgp-keys", gpg.export(BO)?));
     let vks = format!("[pepsi-keydisc]\nWKD = no\nVKS = https://far.test:{}", web.address().port());
 
-    for (dns, config, trust) in [
-        (Dns::builder().records(&record).signed(), "", json!("dane")),
-        (Dns::builder().records(&record).signed().insecure("far.test"), "", json!(null)),
-        (Dns::builder().records("far.test. A 127.0.0.1"), "", json!("wkd-direct")),
-        (
-            Dns::builder().records("far.test. A 127.0.0.1"),
-            "[stage-init]\nMIN_TRUST = dane",
-            json!(null),
-        ),
-        (Dns::builder().records("far.test. A 127.0.0.1"), &vks, json!("vks")),
+    let signed =
+        format!("From: {BO}\n\n{}", gpg.armoured(&["--local-user", BO, "--clear-sign"], "Hi.\n")?);
+    let (secure, host) =
+        (Dns::builder().records(&record).signed(), Dns::builder().records("far.test. A 127.0.0.1"));
+
+    for (dns, config, to_encrypt, to_verify) in [
+        (secure.clone(), "", json!(["dane", "dane"]), ["valid", "dane"]),
+        (secure.insecure("far.test"), "", json!([null, null]), ["unverifiable", "unknown"]),
+        (host.clone(), "", json!(["wkd-direct", "wkd"]), ["valid", "wkd"]),
+        (host.clone(), "[stage-init]\nMIN_TRUST = dane", json!([null, null]), ["valid", "wkd"]),
+        (host, &vks, json!(["vks", "unknown"]), ["valid-untrusted", "unknown"]),
     ] {
         let dns = dns.start()?;
-        let server = TestServer::builder()
+        let mut server = TestServer::builder()
             .config(STAGES)
             .config(dns.config() + &web.config())
             .config(config)
             .start()?;
-        assert_eq!(write_to_bo(&server)?["trust"], trust, "{config}");
+        let bo = write_to_bo(&server)?;
+        assert_eq!(json!([bo["trust"], bo["key_source"]]), to_encrypt, "{config}");
+
+        server.configure("[stage-init]\nPROGRAM = decrypt\n!MIN_TRUST")?;
+        server.restart()?;
+        server.connect_from(STRANGER)?.hello()?.send(BO, &[ADA], &signed)?;
+        let signature = &take(&server, 1)?[0].0["crypto"]["in"]["signature"];
+        assert_eq!([&signature["status"], &signature["trust"]], to_verify, "{config}");
     }
     Ok(())
 }
@@ -93,8 +101,7 @@ fn a_thousand_messages_cause_one_look_up() -> TestResult {
         Vec::from_iter(clients.into_iter().map(|it| std::thread::spawn(move || submit(it))));
     senders.into_iter().try_for_each(|sender| sender.join().expect("a sender panicked"))?;
 
-    let passed = "SELECT COUNT(*) FROM workqueue WHERE stage = 'out'";
-    wait_until("all to pass", || Ok(server.sql(passed)? == ["1000"]))?;
+    server.wait_for_rows_at("out", 1000)?;
     assert_eq!(web.requests().len(), 1);
     Ok(())
 }

@@ -35,6 +35,7 @@ fn gpg_opens_and_verifies_what_is_sent(engine: Engine) -> TestResult {
         (&bo["content_algorithm"], &bo["downgraded"]),
         (&json!("seipdv1-mdc"), &json!(true))
     );
+    assert_eq!(bo["protocol"], "openpgp");
     assert_eq!(state["encrypted"], true);
     Ok(())
 }
@@ -56,9 +57,21 @@ fn recipients_who_diverge_are_split_and_a_bcc_stays_hidden() -> TestResult {
     }
     let (keyless, own) = (entry(&rows[2].0, "keyless@far.test"), entry(&rows[3].0, ADA));
     assert_eq!((&keyless["outcome"], keyless.get("downgraded")), (&json!("cleartext"), None));
+    assert_eq!(keyless["route"], "cleartext");
     assert_eq!(rows[2].0.get("encrypted"), None);
     assert!(!rows[2].1.contains("bcc@"));
     assert_eq!((&own["key_source"], &own["trust"]), (&json!("own"), &json!("own")));
+    Ok(())
+}
+
+#[test]
+fn a_key_that_reads_aead_is_not_downgraded() -> TestResult {
+    let (server, _) = correspondents(Engine::Sqlite, "")?;
+    let cy = "cy@example.org";
+    server.run(&["keys", "generate", cy, "--suite", "curve25519-v6"])?;
+    let (state, _) = &send(&server, &[cy], LETTER)?[0];
+    assert_eq!(entry(state, cy)["content_algorithm"], "seipdv2-aead");
+    assert_eq!(entry(state, cy)["downgraded"], false);
     Ok(())
 }
 

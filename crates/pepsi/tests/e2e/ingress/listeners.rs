@@ -26,7 +26,9 @@ fn starttls_drops_what_came_before_the_handshake() -> TestResult {
     assert!(!client.ehlo()?.to_string().contains("STARTTLS"));
 
     let id = client.send(ADA, &[BO], NOTE)?;
-    let tls = &state_of(&server, &id)?["origin"]["tls"];
+    let origin = &state_of(&server, &id)?["origin"];
+    assert_eq!(origin["listener"]["mode"], "starttls");
+    let tls = &origin["tls"];
     assert_eq!([&tls["version"], &tls["sni"]], ["TLSv1.3", "mx.example.org"]);
     assert!(tls["cipher"].as_str().is_some_and(|cipher| cipher.starts_with("TLS13_")), "{tls}");
     Ok(())

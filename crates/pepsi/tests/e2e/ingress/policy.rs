@@ -95,6 +95,9 @@ fn declarations_and_trust_are_recorded() -> TestResult {
     assert_eq!(state["local_origin"], true);
     let second = json!({ "notify": ["success", "failure"], "orcpt": "rfc822;cy+2Bx@far.test" });
     assert_eq!(state["dsn"], json!({ "ret": "hdrs", "envid": "Q+2B1", "rcpt": [{}, second] }));
+
+    let id = server.send("<ada@example.org> RET=FULL", &[BO], NOTE)?;
+    assert_eq!(state_of(&server, &id)?["dsn"], json!({ "ret": "full", "rcpt": [{}] }));
     Ok(())
 }
 

@@ -91,6 +91,22 @@ fn a_mismatch_defers_unless_the_sender_waives_tls(engine: Engine) -> TestResult 
 }
 
 #[test]
+fn a_tls_report_passes_a_mismatch_and_is_not_counted() -> TestResult {
+    let remote = FakeMx::builder().starttls().start()?;
+    let dns = signed(&remote, &wrong_tlsa()).start()?;
+    let server = sender(&dns, &remote).start()?;
+    let id = server.send(ADA, &[BO], HELLO)?;
+    assert_fate(fate_of(&server, &id)?, "deferred", "TLSA");
+
+    server.sql(r#"UPDATE workqueue SET state = '{"tlsrpt": true}'"#)?;
+    server.run(&["queue", "retry", &id])?;
+    assert!(remote.next_message()?.tls);
+    server.wait_for_empty_queue()?;
+    assert_eq!(results(&server, "far.test")?, ["tlsa tlsa-invalid"]);
+    Ok(())
+}
+
+#[test]
 fn even_unusable_records_rule_out_cleartext() -> TestResult {
     for data in [wrong_tlsa(), wrong_tlsa().replacen('3', "1", 1)] {
         let (plain, broken) = (FakeMx::start()?, FakeMx::builder().starttls().start()?);

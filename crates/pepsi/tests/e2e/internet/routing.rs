@@ -100,6 +100,17 @@ fn ipv6_is_used_unless_it_is_switched_off() -> TestResult {
 }
 
 #[test]
+fn private_hosts_can_be_ruled_out() -> TestResult {
+    let (dns, remote) = (Dns::start(FAR)?, FakeMx::start()?);
+    let server = sender(&dns, &remote).config("ALLOW_PRIVATE_HOSTS = no").start()?;
+    for to in [BO, "bo@[127.0.0.1]"] {
+        assert_fate(fate(&server, to)?, "deferred", "no address that ALLOW_PRIVATE_HOSTS allows");
+    }
+    assert_eq!(remote.connections(), 0);
+    Ok(())
+}
+
+#[test]
 fn mail_never_loops_back() -> TestResult {
     let dns = Dns::start(
         "named.test MX 10 mx.example.org

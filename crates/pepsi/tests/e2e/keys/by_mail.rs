@@ -79,15 +79,35 @@ fn an_autocrypt_header_registers_its_key_once() -> TestResult {
 }
 
 #[test]
-fn mynetworks_alone_changes_no_key() -> TestResult {
-    let ((server, remote), gpg) = (start(Engine::Sqlite, "")?, Gpg::new()?);
+fn only_the_proven_owner_changes_a_key() -> TestResult {
+    let gpg = Gpg::new()?;
     gpg.generate(ADA)?;
-    let message = format!("From: {ADA}\n{}Subject: pepsi keys generate\n\n", announcement(&gpg)?);
-    let id = server.send(ADA, &[ADA], message)?;
-    assert_eq!(remote.next_message()?.header("Subject").as_deref(), Some("pepsi keys generate"));
-    server.wait_for_empty_queue()?;
-    assert!(listed(&server, &["role"])?.is_empty());
-    assert!(server.run(&["trace", &id])?.contains("no key command was run"));
+    for (listener, sender, author) in
+        [("", ADA, ADA), (TRUSTED, BO, ADA), (TRUSTED, ADA, "ada+printer@example.org")]
+    {
+        let (server, remote) = start(Engine::Sqlite, listener)?;
+        let message =
+            format!("From: {author}\n{}Subject: pepsi keys generate\n\n", announcement(&gpg)?);
+        let id = server.send(sender, &[ADA], message)?;
+        assert_eq!(
+            remote.next_message()?.header("Subject").as_deref(),
+            Some("pepsi keys generate")
+        );
+        server.wait_for_empty_queue()?;
+        assert!(listed(&server, &["role"])?.is_empty());
+        assert!(server.run(&["trace", &id])?.contains("no key command was run"));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_key_is_made_of_the_stages_suite() -> TestResult {
+    let config = format!("{TRUSTED}\n[stage-init]\nSUITE = curve25519-v6");
+    let (server, remote) = start(Engine::Sqlite, &config)?;
+    server.send(ADA, &[ADA], format!("From: {ADA}\nSubject: pepsi keys generate\n\n"))?;
+    remote.next_message()?;
+    // That of a version 4 key has 40 digits.
+    assert_eq!(newest_fingerprint(&server)?.len(), 64);
     Ok(())
 }
 

@@ -28,6 +28,19 @@ fn a_rejection_is_recorded_for_the_bounce_stage(engine: Engine) -> TestResult {
 }
 
 #[test]
+fn the_state_tells_continue_from_accept() -> TestResult {
+    let filter = Filter::start()?;
+    let server = filtering(Place::Stage, &[filter.socket()]).start()?;
+    for (answer, verdict) in [("c", "continue"), ("a", "accept")] {
+        filter.on("E", &[answer]);
+        let id = server.send(ADA, &[BO], HELLO)?;
+        let passed = server.wait_for_row(|row| row.id == id && row.stage == "out")?;
+        assert_eq!(passed.state["milter"]["verdict"], verdict);
+    }
+    Ok(())
+}
+
+#[test]
 fn each_recipient_has_a_fate_of_its_own() -> TestResult {
     let filter = Filter::start()?;
     filter.on("R<bo", &["r"]).on("R<cy", &["t"]);
@@ -64,6 +77,23 @@ fn only_a_sender_who_is_vouched_for_gets_a_report() -> TestResult {
         assert_eq!(reports.len(), told);
         assert!(reports.iter().any(|row| row.rcpt_to == ["al@good.test"]));
     }
+    Ok(())
+}
+
+#[test]
+fn it_is_the_sender_before_srs_who_must_be_vouched_for() -> TestResult {
+    let dns = Dns::start("good.test. TXT \"v=spf1 ip4:127.0.0.2 -all\"")?;
+    let filter = Filter::start()?;
+    filter.on("E", &["r"]);
+    let stages = format!(
+        "[stage-init]\nPROGRAM = srs\nDOMAIN = example.org\nNEXT_STAGE = filter
+         [stage-filter]\nPROGRAM = milter\nSOCKET = {}\nNEXT_STAGE = out\nBOUNCE_STAGE = refused
+         [stage-refused]\nPROGRAM = bounce\nNEXT_STAGE = out\n[stage-out]\nPROGRAM = hold",
+        filter.socket()
+    );
+    let server = TestServer::builder().config(dns.config()).config(stages).start()?;
+    server.connect_from(STRANGER)?.hello()?.send("al@good.test", &[BO], HELLO)?;
+    assert_eq!(resting_at(&server, "out")?.rcpt_to, ["al@good.test"]);
     Ok(())
 }
 

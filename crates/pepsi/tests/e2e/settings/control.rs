@@ -63,6 +63,17 @@ fn one_forbidden_command_stops_all() -> TestResult {
 }
 
 #[test]
+fn an_account_with_a_detail_does_not_own_the_mailbox() -> TestResult {
+    let server = answering(Engine::Sqlite).config(PAUSED).start()?;
+    let message = control(&format!("\n{AWAY}")).replace(ANN, "ann+printer@example.org");
+    send_proven(&server, "from_bound", &[CONTROL], &message)?;
+    assert!(stored(&server)?.is_empty());
+    let answer = mailbox(&server, "ann")?.remove(0);
+    assert!(answer.text().contains("has a +detail"), "{answer:?}");
+    Ok(())
+}
+
+#[test]
 fn neither_mynetworks_nor_a_stranger_is_the_owner() -> TestResult {
     let server = answering(Engine::Sqlite).start()?;
     let message = control(&format!("\n{AWAY}"));

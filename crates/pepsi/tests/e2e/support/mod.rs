@@ -61,7 +61,7 @@ pub use server::{Row, TestServer, TestServerBuilder};
 pub use smime::{Gpgsm, SmimeCa, SmimeUser};
 pub use tls::{Identity, TestCa};
 pub use vectors::{files_in, skip, vectors};
-pub use wait::{wait_for, wait_until};
+pub use wait::{wait_for, wait_for_count, wait_until};
 pub use web::{Answer, Request, Web};
 
 pub type TestResult<T = ()> = anyhow::Result<T>;

@@ -29,3 +29,18 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> TestResult<Option<T>>)
         );
     }
 }
+
+/// Polls until `count` reaches `goal`. Only a standstill uses up the patience, so that much work is
+/// no test of the machine's speed.
+pub fn wait_for_count(
+    what: &str,
+    goal: usize,
+    mut count: impl FnMut() -> TestResult<usize>,
+) -> TestResult {
+    let mut reached = 0;
+    while reached < goal {
+        let progress = || Ok(Some(count()?).filter(|&now| now > reached));
+        reached = wait_for(&format!("{goal} {what}, of which there are {reached}"), progress)?;
+    }
+    Ok(())
+}

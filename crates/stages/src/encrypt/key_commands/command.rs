@@ -1,6 +1,7 @@
 //! The commands, what each does, and the text of its answer. None gives out or deletes a private key.
 
 use pepsi_crypto::{Certificate, Purpose, SecretKey, Suite};
+use pepsi_features::auto_reply::keywords;
 use pepsi_features::keys::{self, Identity, Keyring, Protocol, Role, Status, word};
 use pepsi_mail::Address;
 use pepsi_pipeline::{Defer, Message, compute};
@@ -40,6 +41,7 @@ pub struct Session<'a> {
     pub keyring: &'a Keyring,
     pub store: &'a Store,
     pub user: Address,
+    pub suite: Suite,
     pub writes: Transaction,
 }
 
@@ -59,8 +61,7 @@ impl Command {
             _ => return None,
         };
         // A stranger can choose the subject of what a user's program sends by itself.
-        let is_automatic = (message.header.all("Auto-Submitted"))
-            .any(|field| !field.text().eq_ignore_ascii_case("no"));
+        let is_automatic = keywords(&message.header, "Auto-Submitted").any(|word| word != "no");
         let is_to_self = message.envelope.addresses().all(|to| to.mailbox() == author.mailbox());
         (is_to_self && !is_automatic).then_some(command)
     }
@@ -108,7 +109,7 @@ impl Session<'_> {
     }
 
     pub async fn register(&mut self, key: &Certificate) -> Result<String, Defer> {
-        let Self { keyring, store, user, writes } = self;
+        let Self { keyring, store, user, writes, .. } = self;
         match keyring.add_client_key(store, writes, user, key).await {
             Err(error @ keys::Error::TooLarge(_)) => Ok(format!("No key was registered: {error}.")),
             Err(error) => Err(error.into()),
@@ -156,9 +157,9 @@ impl Session<'_> {
         if identities.len() >= MOST_IDENTITIES {
             return Ok("You have too many old keys to make another; ask the postmaster.".into());
         }
-        let (user, now) = (self.user.clone(), self.store.now());
-        let key = compute(move || SecretKey::generate(Suite::Curve25519, &user, now)).await?;
-        let Self { keyring, store, user, writes } = self;
+        let (suite, user, now) = (self.suite, self.user.clone(), self.store.now());
+        let key = compute(move || SecretKey::generate(suite, &user, now)).await?;
+        let Self { keyring, store, user, writes, .. } = self;
         keyring.add_identity(store, writes, user, &key, !may_replace).await?;
         let key = key.certificate();
         Ok(format!(
@@ -169,7 +170,7 @@ impl Session<'_> {
     }
 
     async fn withdraw(&mut self, for_good: bool) -> Result<String, Defer> {
-        let Self { keyring, store, user, writes } = self;
+        let Self { keyring, store, user, writes, .. } = self;
         let mut identities = keyring.identities(store, user).await?;
         // After a rotation, the key that leaked is a retired one.
         identities

@@ -9,10 +9,9 @@ mod command;
 mod offered;
 
 use pepsi_crypto::autocrypt;
-use pepsi_features::keys;
+use pepsi_features::{keys, provenance};
 use pepsi_mail::compose::Letter;
-use pepsi_mail::state::key;
-use pepsi_mail::{Address, Envelope, Notify, Recipient};
+use pepsi_mail::{Address, Envelope};
 use pepsi_pipeline::{Context, Defer, Message, Next, Outcome};
 use pepsi_store::Transaction;
 
@@ -31,15 +30,16 @@ pub async fn handle(
     message: &Message,
     context: &Context<'_>,
 ) -> Result<Verdict, Defer> {
-    let Some(author) = local_author(message, context) else { return Ok(Verdict::Mail(None)) };
+    let author = message.header.author().filter(|author| context.site.is_local(author.domain()));
+    let Some(author) = author else { return Ok(Verdict::Mail(None)) };
     let command = Command::of(message, &author);
-    if !is_proven(message) {
-        let refusal = "no key command was run: From is not bound to the sender's account";
-        return Ok(Verdict::Mail(command.map(|_| refusal.into())));
+    if let Err(reason) = provenance::mailbox_owner(message, context.site) {
+        return Ok(Verdict::Mail(command.map(|_| format!("no key command was run: {reason}"))));
     }
     let Encrypt { options, keyring, .. } = stage;
     let (store, user) = (context.store, keys::owner(&author));
-    let mut session = Session { keyring, store, user, writes: Transaction::default() };
+    let mut session =
+        Session { keyring, store, user, suite: options.suite, writes: Transaction::default() };
     let (outcome, text) = match command {
         Some(command) => (Outcome::finish(), session.run(command, message, &author).await?),
         None => match autocrypt::announced(&message.header, &author) {
@@ -61,17 +61,6 @@ pub async fn handle(
     Ok(Verdict::Handled(outcome.send(reply_stage.clone(), answer(author, text, context))))
 }
 
-/// The one mailbox in `From`, if it is ours.
-fn local_author(message: &Message, context: &Context<'_>) -> Option<Address> {
-    message.header.author().filter(|author| context.site.is_local(author.domain()))
-}
-
-/// `local_origin` is not enough: any program in `MYNETWORKS` can write any `From`.
-fn is_proven(message: &Message) -> bool {
-    let origin = message.state.get(key::ORIGIN);
-    origin.is_some_and(|it| it.from_bound == Some(true) || it.trusted_relay == Some(true))
-}
-
 /// It has the null sender and no `origin`, so it is neither answered nor taken for a command.
 fn answer(to: Address, text: String, context: &Context<'_>) -> Message {
     let letter = Letter {
@@ -84,6 +73,5 @@ fn answer(to: Address, text: String, context: &Context<'_>) -> Message {
         hostname: context.site.hostname.clone(),
     };
     let content = letter.compose_with(&[("Auto-Submitted", "auto-replied")]);
-    let recipient = Recipient { notify: Some(vec![Notify::Never]), ..letter.to.into() };
-    Message::generated(Envelope::default().with_recipients(vec![recipient]), content)
+    Message::generated(Envelope::one_way(letter.to), content)
 }

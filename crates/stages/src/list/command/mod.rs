@@ -48,7 +48,7 @@ impl Stage for ListCommand {
         if descriptor.role == Role::Owner {
             return run.forward_to_owners().await;
         }
-        if let Err(reason) = sender::check_human(message) {
+        if let Err(reason) = auto_reply::check_human(message) {
             return Ok(sender::discard(format!("not a command: {reason}"), message));
         }
         match (descriptor.role, descriptor.reference) {
@@ -96,9 +96,10 @@ impl Run<'_> {
         let Some(author) = message.header.author() else {
             return self.decline("it does not have exactly one address in From").await;
         };
-        let request =
-            Request::new(desk.list, author.clone(), author_name(message).as_deref(), wish);
-        let step = if !wish.is_to_join() && self.is_proven(&author) {
+        let name =
+            message.quotable_header().first("From").and_then(|it| it.address_entries().pop()?.name);
+        let request = Request::new(desk.list, author.clone(), name.as_deref(), wish);
+        let step = if !wish.is_to_join() && self.is_proven() {
             desk.grant(&request).await?
         } else if let Err(reason) = auto_reply::screen(message) {
             return Ok(sender::discard(format!("no confirmation is asked for: {reason}"), message));
@@ -118,13 +119,13 @@ impl Run<'_> {
     }
 
     /// The header must name this address, or anyone could resend a member's signed post to it.
-    fn is_proven(&self, author: &Address) -> bool {
+    fn is_proven(&self) -> bool {
         let Message { envelope, header, .. } = self.message;
         let named = Vec::from_iter(header.all("To").flat_map(|field| field.addresses()));
         let is_named = |to: &Address| named.iter().any(|it| it.canonical() == to.canonical());
         header.all("To").count() == 1
             && envelope.addresses().all(is_named)
-            && sender::is_authenticated(author, self.message)
+            && sender::is_authenticated(self.message)
     }
 
     async fn confirm(&self, reference: &str) -> Result<Outcome, Defer> {
@@ -158,9 +159,4 @@ impl Run<'_> {
     async fn tell(&self, notice: Notice, outcome: Outcome) -> Result<Outcome, Defer> {
         sender::tell(notice, outcome, self.replies, self.message, self.context).await
     }
-}
-
-fn author_name(message: &Message) -> Option<String> {
-    let field = message.quotable_header().first("From")?.decoded();
-    Some(field.rsplit_once('<')?.0.trim().trim_matches('"').to_owned())
 }

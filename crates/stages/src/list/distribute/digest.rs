@@ -44,9 +44,9 @@ pub async fn collect(
     let is_shown = |field: &Field<'_>| SHOWN.iter().any(|name| field.is(name));
     post.header.retain(|field| field.describes_content() || is_shown(field));
     seven_bit::convert(&mut post, store).await?;
-    let whole = [&post.header.as_bytes()[..], &store.load_body(&post.body).await?].concat();
+    let whole = post.header.with_body(&store.load_body(&post.body).await?);
     let mut writes = Transaction::default();
-    let id = digest::collect(store, list, whole.into(), &mut writes).await?;
+    let id = digest::collect(store, list, whole, &mut writes).await?;
 
     let timer = take_step(Distribution::Collected { post: id }).body(Bytes::new());
     // The digest inherits this state, and is not bound by what one of its posts arrived with.

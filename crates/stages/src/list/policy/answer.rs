@@ -3,6 +3,7 @@
 //! Only the first word that they typed decides. The subject and what they quote are partly the
 //! poster's words.
 
+use pepsi_features::auto_reply::check_human;
 use pepsi_features::list::held::{self, Decision, Verdict};
 use pepsi_features::list::{Notice, sender};
 use pepsi_mail::mime::typed_text;
@@ -13,7 +14,7 @@ use super::Run;
 impl Run<'_> {
     pub(super) async fn take_answer(&self, reference: &str) -> Result<Outcome, Defer> {
         let Self { list, message, context, .. } = *self;
-        if let Err(reason) = sender::check_human(message) {
+        if let Err(reason) = check_human(message) {
             return Ok(sender::discard(format!("it decides nothing: {reason}"), message));
         }
         let post = held::by_id(context.store, reference).await?;

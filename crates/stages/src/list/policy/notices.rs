@@ -4,7 +4,7 @@ use bytes::Bytes;
 use pepsi_features::auto_reply;
 use pepsi_features::list::held::HeldPost;
 use pepsi_features::list::{Notice, Purpose, Role};
-use pepsi_mail::compose::{encode_text, is_line_data, unique_token};
+use pepsi_mail::compose::{is_line_data, multipart, readable_time, text_part};
 use pepsi_mail::mime::readable_text;
 use pepsi_mail::state::key;
 use pepsi_pipeline::{Context, Defer, Message, compute};
@@ -13,7 +13,6 @@ use super::Run;
 
 /// So much is quoted of a post that is not attached.
 const EXCERPT_CHARS: usize = 4000;
-const TIME: &str = "%Y-%m-%d %H:%M UTC";
 
 impl Run<'_> {
     pub(super) fn not_posted(&self, reason: &str, explanation: &str) -> Notice {
@@ -35,7 +34,7 @@ impl Run<'_> {
              It is dropped unless they approve it by {}.",
             post.list,
             post.reason,
-            post.due_at.strftime(TIME),
+            readable_time(post.due_at),
         );
         Notice::new(self.list, format!("Awaiting approval: {}", post.subject), text)
     }
@@ -48,7 +47,7 @@ impl Run<'_> {
         // A message/rfc822 part cannot be encoded (RFC 2046 §5.2.1).
         let fits = message.size() <= stage.options.max_attached_size.0;
         let whole = (fits && header.as_bytes().is_ascii())
-            .then(|| [header.as_bytes(), &body[..]].concat())
+            .then(|| header.with_body(&body))
             .filter(|whole| is_line_data(whole));
         let ending = match whole {
             Some(_) => "The post is attached.".into(),
@@ -91,25 +90,19 @@ impl Run<'_> {
              * discard   drops it and tells nobody\n\n\
              {}Without a decision, it is dropped on {}.\n\n",
             page.unwrap_or_default(),
-            post.due_at.strftime(TIME),
+            readable_time(post.due_at),
         ))
     }
 }
 
 /// Makes `mail` its `text`, and then the message `post`.
 fn attach(mail: &mut Message, text: &str, post: &[u8]) {
-    let (boundary, (encoding, text)) = (unique_token(), encode_text(text));
     let bits = if post.is_ascii() { "7bit" } else { "8bit" };
-    let start = |kind, encoding| {
-        format!(
-            "--{boundary}\r\nContent-Type: {kind}\r\nContent-Transfer-Encoding: {encoding}\r\n\r\n"
-        )
-    };
-    let (first, second) =
-        (start("text/plain; charset=utf-8", encoding), start("message/rfc822", bits));
-    let end = format!("\r\n--{boundary}--\r\n");
-    let body = [first.as_bytes(), &text, b"\r\n", second.as_bytes(), post, end.as_bytes()].concat();
-    mail.header.set("Content-Type", &format!("multipart/mixed; boundary={boundary}"));
+    let fields =
+        format!("Content-Type: message/rfc822\r\nContent-Transfer-Encoding: {bits}\r\n\r\n");
+    let (content_type, body) =
+        multipart("mixed", [text_part(text), [fields.as_bytes(), post].concat()]);
+    mail.header.set("Content-Type", &content_type);
     mail.header.set("Content-Transfer-Encoding", bits);
     mail.body = Bytes::from(body).into();
 }

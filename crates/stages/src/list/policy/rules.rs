@@ -55,7 +55,7 @@ pub fn judge(
         let (size, limit) = (message.size(), limit.0);
         return Ruling::Refuse(format!("it has {size} bytes, and the list takes at most {limit}"));
     }
-    let is_proven = sender::is_authenticated(author, message);
+    let is_proven = sender::is_authenticated(message);
     let lacks_proof = list.settings.require_authenticated_from && !is_proven;
     let auth = message.state.get(key::AUTH).unwrap_or_default();
     if lacks_proof && ![auth.dkim, auth.dmarc].contains(&Verdict::Temperror) {

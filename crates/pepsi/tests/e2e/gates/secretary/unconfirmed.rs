@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+use serde_json::Value;
+
 use super::{ANN, BO, Office, letter, reply_to};
 use crate::support::{Engine, Row, TestResult, on_both_engines, wait_until};
 
@@ -35,6 +38,10 @@ fn unanswered_mail_is_junk_after_seven_days(engine: Engine) -> TestResult {
     let office = Office::start(engine, WITH_JUNK)?;
     let first = office.bo_writes("Lunch?")?;
     let challenge = office.site.remote.next_message()?;
+    let time = |value: &Value| serde_json::from_value::<Timestamp>(value.clone());
+    let allowed = time(&first.state["secretary"]["deadline"])?
+        .duration_since(time(&first.json["arrived_at"])?);
+    assert_eq!((allowed.as_secs() + 1) / 3600, 7 * 24);
     office.site.server.advance_clock(6 * DAY)?;
     let second = office.bo_writes("Hello?")?;
     assert_eq!(second.state["secretary"], first.state["secretary"]);

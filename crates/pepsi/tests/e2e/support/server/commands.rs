@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use super::TestServer;
-use crate::support::{TestResult, output_of, wait_for};
+use crate::support::{TestResult, output_of, wait_for, wait_for_count};
 
 /// A line of `pepsi queue list --json`.
 #[derive(Clone, Debug)]
@@ -80,6 +80,14 @@ impl TestServer {
     /// Waits until the queue as a whole fits `predicate`, and returns it.
     pub fn wait_for_queue(&self, predicate: impl Fn(&[Row]) -> bool) -> TestResult<Vec<Row>> {
         self.watch_queue("a matching queue", |rows| predicate(rows).then(|| rows.to_vec()))
+    }
+
+    /// For more rows than are worth listing.
+    pub fn wait_for_rows_at(&self, stage: &str, goal: usize) -> TestResult {
+        let select = format!("SELECT COUNT(*) FROM workqueue WHERE stage = '{stage}'");
+        wait_for_count(&format!("rows at {stage}"), goal, || {
+            Ok(self.sql(&select)?.concat().parse()?)
+        })
     }
 
     pub fn wait_for_empty_queue(&self) -> TestResult {
