@@ -62,7 +62,11 @@ fn twenty_kills_under_load_lose_no_acknowledged_message(engine: Engine) -> TestR
         done.store(true, Ordering::Relaxed);
         killed
     })?;
-    server.wait_for_empty_queue()?;
+    // Each row that two kills caught needs a process, so only progress has a deadline.
+    let mut left = server.queue()?.len();
+    while left > 0 {
+        left = server.wait_for_queue(|rows| rows.len() < left)?.len();
+    }
 
     let messages = remote.messages();
     let arrived: HashSet<_> = messages.iter().filter_map(|it| it.mail.header("Subject")).collect();
@@ -175,10 +179,13 @@ fn a_frozen_nodes_rows_are_taken_when_its_lease_ends(engine: Engine) -> TestResu
     frozen.send("ada@example.org", &["bo@far.test"], HELLO)?;
     stuck.wait_for_connection()?;
     // SQLite's lock cannot be taken from a frozen process, so freeze it where it holds none.
+    let no_wait = if engine == Engine::Sqlite { "PRAGMA busy_timeout = 0;" } else { "" };
+    let is_unlocked = || frozen.sql(&format!("{no_wait}UPDATE counter SET last = last")).is_ok();
     wait_until("a freeze between commits", || {
         frozen.signal(Signal::SIGCONT)?;
+        wait_until("a commit to end", || Ok(is_unlocked()))?;
         frozen.signal(Signal::SIGSTOP)?;
-        Ok(frozen.sql("UPDATE counter SET last = last").is_ok())
+        Ok(is_unlocked())
     })?;
 
     other.start()?;
