@@ -1,0 +1,31 @@
+//! The list of targets.
+
+mod address;
+mod client;
+mod condition;
+mod config;
+mod header;
+mod milter;
+mod mime;
+mod proxy;
+mod relay;
+mod session;
+mod spf;
+mod srs;
+mod text;
+
+pub const TARGETS: &[crate::Target] = &[
+    address::TARGET,
+    client::TARGET,
+    condition::TARGET,
+    config::TARGET,
+    header::TARGET,
+    milter::TARGET,
+    mime::TARGET,
+    proxy::TARGET,
+    relay::TARGET,
+    session::TARGET,
+    spf::TARGET,
+    srs::TARGET,
+    text::TARGET,
+];
