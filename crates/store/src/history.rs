@@ -12,8 +12,8 @@ use crate::sql::Bulk;
 use crate::{QueueId, Record, Result, Store, Transaction, Value, sql};
 
 const PRUNE_SLICE: usize = 500;
-/// One step of a search looks at so many queue ids.
-const SEARCH_STRETCH: i64 = 10_000;
+/// One step of a search or of pruning looks at so many queue ids.
+const STRETCH: i64 = 10_000;
 /// How far back a search goes that a stranger's mail can cause.
 const RECENT_SUBMISSIONS: usize = 1000;
 
@@ -185,7 +185,7 @@ impl Store {
         let Some(last) = self.query_column::<QueueId>(sql!(newest, before)).await?.pop() else {
             return Ok((Vec::new(), None));
         };
-        let first = QueueId(last.0.saturating_sub(SEARCH_STRETCH - 1));
+        let first = QueueId(last.0.saturating_sub(STRETCH - 1));
         let text = text.trim().trim_start_matches('<').trim_end_matches('>');
         let pattern = match text.strip_prefix('@').map(str::parse::<pepsi_mail::Domain>) {
             Some(Ok(domain)) => format!("%@{}\n%", escape_like(&domain)),
@@ -209,20 +209,24 @@ impl Store {
         self.query_column(sql!(select, mailbox, bound)).await
     }
 
-    /// Forgets the rows that left the queue before `cutoff`, a slice at a time.
+    /// Forgets the rows that left the queue before `cutoff`. No query reads more than a stretch of
+    /// the history, since SQLite's log grows for as long as one runs.
     pub async fn prune_history(&self, cutoff: Timestamp) -> Result<()> {
-        let find = "SELECT queue_id FROM history WHERE queue_id > $1
-                    AND NOT EXISTS (SELECT 1 FROM workqueue WHERE id = queue_id)
-                    GROUP BY queue_id HAVING MAX(at) < $2 ORDER BY queue_id LIMIT $3";
-        let mut after = QueueId(0);
-        loop {
-            let old: Vec<QueueId> =
-                self.query_column(sql!(find, after, cutoff, PRUNE_SLICE)).await?;
-            let Some(&last) = old.last() else { return Ok(()) };
-            let delete = |id| sql!("DELETE FROM history WHERE queue_id = $1", id);
-            self.commit(Transaction::from_iter(old.into_iter().map(delete))).await?;
-            after = last;
+        let next = "SELECT queue_id FROM history WHERE queue_id > $1 ORDER BY 1 LIMIT 1";
+        let find = "SELECT queue_id FROM (
+                        SELECT queue_id FROM history WHERE queue_id BETWEEN $1 AND $2
+                        GROUP BY queue_id HAVING MAX(at) < $3) AS old
+                    WHERE NOT EXISTS (SELECT 1 FROM workqueue WHERE id = queue_id)";
+        let mut last = QueueId(0);
+        while let Some(first) = self.query_column::<QueueId>(sql!(next, last)).await?.pop() {
+            last = QueueId(first.0.saturating_add(STRETCH - 1));
+            let old: Vec<QueueId> = self.query_column(sql!(find, first, last, cutoff)).await?;
+            for slice in old.chunks(PRUNE_SLICE) {
+                let delete = |&id: &QueueId| sql!("DELETE FROM history WHERE queue_id = $1", id);
+                self.commit(Transaction::from_iter(slice.iter().map(delete))).await?;
+            }
         }
+        Ok(())
     }
 }
 
