@@ -14,6 +14,7 @@ from . import (
     connections,
     gates,
     growth,
+    hostile,
     huge_mail,
     lists,
     long_queue,
@@ -32,6 +33,7 @@ BENCHMARKS: dict[str, tuple[Callable[[Plan], str], str]] = {
     "queue": (long_queue.table, "start-up, memory and new mail with N rows queued"),
     "connections": (connections.table, "the memory of N idle connections"),
     "huge": (huge_mail.table, "the memory of N messages of 50 MiB at once"),
+    "hostile": (hostile.table, "the answer to bad input, and its cost"),
     "growth": (growth.table, "CPU time at ten and a hundred times the usual size; N messages"),
 }
 

@@ -48,12 +48,12 @@ impl Stage for AutocryptLearn {
         if !may_have_files && !has_inner_gossip && header.first("Autocrypt").is_none() {
             return Ok(Outcome::advance());
         }
-        let body = if may_have_files {
-            context.store.load_body(&message.body).await?
+        let whole = if may_have_files {
+            context.store.load_message(&header, &message.body).await?
         } else {
             Bytes::new()
         };
-        let offers = compute(move || offers(&header, &body, &author, has_inner_gossip)).await;
+        let offers = compute(move || offers(&header, &whole, &author, has_inner_gossip)).await;
 
         let date = effective_date(&message.header, context.arrived_at);
         let mut writes = Transaction::default();
@@ -94,13 +94,13 @@ fn has_inner_gossip(message: &Message) -> bool {
 /// The keys that the message gives, each cut down to the address that it is given for.
 fn offers(
     header: &Header,
-    body: &Bytes,
+    whole: &Bytes,
     author: &Address,
     with_gossip: bool,
 ) -> Vec<(Address, PeerKey)> {
     let announced = autocrypt::announced(header, author);
     let mut offers = Vec::from_iter(announced.and_then(|key| offer(key, Trust::Autocrypt)));
-    let files = attached::keys(&header.with_body(body)).into_iter().filter_map(|certificate| {
+    let files = attached::keys(whole).into_iter().filter_map(|certificate| {
         let key = Announcement { address: author.clone(), prefers_encryption: false, certificate };
         offer(key, Trust::Attached)
     });

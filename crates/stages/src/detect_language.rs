@@ -50,7 +50,8 @@ impl Stage for DetectLanguage {
 }
 
 async fn detect(message: &Message, context: &Context<'_>) -> Result<Outcome, Defer> {
-    let (header, body) = (message.header.clone(), context.store.load_body(&message.body).await?);
+    let body = context.store.load_body_start(&message.body, mime::SEARCHED_BYTES).await?;
+    let header = message.header.clone();
     let read = move || mime::typed_text(&header, &body).map(|text| language::detect(&text));
     Ok(match compute_if_large(message, read).await {
         Ok(Some(languages)) => {

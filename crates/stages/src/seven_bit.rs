@@ -20,9 +20,8 @@ pub async fn convert(message: &mut Message, store: &Store) -> Result<Option<Stri
     if !message.body.is_8bit() {
         return Ok(None);
     }
-    let (header, body) = (message.header.clone(), store.load_body(&message.body).await?);
+    let whole = store.load_message(&message.header, &message.body).await?;
     let to_7bit = move || {
-        let whole = header.with_body(&body);
         mime::to_7bit(&whole, headers).or_else(|_| mime::to_7bit(&whole, HeaderBytes::Undeclared))
     };
     Ok(Some(match compute_if_large(message, to_7bit).await {

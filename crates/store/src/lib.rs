@@ -29,7 +29,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use body::{Body, BodyReader, BodyWriter, CHUNK as BODY_CHUNK};
+pub use body::{Body, BodyReader, BodyWriter, CHUNK as BODY_CHUNK, Room};
 pub use clock::{Clock, age, earlier, later};
 pub use commit::Transaction;
 pub use engine::DatabaseUrl;

@@ -136,8 +136,15 @@ fn declares_binary(content: &[u8]) -> bool {
 }
 
 fn with_crlf(text: &[u8]) -> Vec<u8> {
-    let lines = text.split(|&byte| byte == b'\n');
-    Vec::from_iter(lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line))).join(&b"\r\n"[..])
+    let mut converted =
+        Vec::with_capacity(text.len() + memchr::memchr_iter(b'\n', text).count() + 2);
+    for line in text.split(|&byte| byte == b'\n') {
+        converted.extend_from_slice(line.strip_suffix(b"\r").unwrap_or(line));
+        converted.extend_from_slice(b"\r\n");
+    }
+    // What follows the last line ending has none.
+    converted.truncate(converted.len() - 2);
+    converted
 }
 
 #[cfg(test)]

@@ -46,6 +46,8 @@ pub struct Opened {
     pub opened_by: Option<Certificate>,
     /// For each sound S/MIME signature of the author, the certificate to encrypt replies to.
     pub learnt: Vec<Certificate>,
+    /// A layer stayed closed because it holds too much.
+    pub met_size_limit: bool,
 }
 
 /// Whether the content as a whole is ciphertext, perhaps with a signature around it.

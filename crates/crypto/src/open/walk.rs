@@ -3,6 +3,7 @@
 //! Ciphertext and opaque signatures are taken off. A signature that leaves its content readable
 //! stays on, for the recipient's client to check too, unless something inside it had to come off.
 
+use bytes::Bytes;
 use pepsi_mail::Header;
 use pepsi_mail::state::{
     Container, CryptoIn, Decryption, Layer, LayerKind, Protocol, Signature, SignatureStatus,
@@ -26,6 +27,7 @@ pub struct Walk<'a> {
     hidden: Vec<Header>,
     opened_by: Option<Certificate>,
     learnt: Vec<Certificate>,
+    met_size_limit: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -41,6 +43,7 @@ impl<'a> Walk<'a> {
             hidden: Vec::new(),
             opened_by: None,
             learnt: Vec::new(),
+            met_size_limit: false,
         }
     }
 
@@ -53,7 +56,8 @@ impl<'a> Walk<'a> {
             }
             let Some(inner) = self.enter(wrapping) else { break };
             if self.opened_by.is_some() {
-                self.hidden.push(inner.header().clone());
+                // A copy, or it would keep the whole layer in memory.
+                self.hidden.push(Bytes::copy_from_slice(inner.header().as_bytes()).into());
             }
             entity = inner;
         }
@@ -94,17 +98,23 @@ impl<'a> Walk<'a> {
             self.report.client_fingerprint = Some(key.fingerprint());
             return None;
         }
-        match self.opening.decrypt(format.protocol(), ciphertext) {
-            Ok((Decrypted { plaintext, container, signatures, .. }, key)) => {
+        let decrypted = self.opening.decrypt(format.protocol(), ciphertext);
+        let opened =
+            decrypted.and_then(|(Decrypted { plaintext, container, signatures, .. }, key)| {
+                Ok((format.entity(plaintext, self.opening.max_size)?, container, signatures, key))
+            });
+        match opened {
+            Ok((entity, container, signatures, key)) => {
                 self.add_layer(LayerKind::Encrypted, format, "good", Some(container));
                 self.report.decryption = Decryption::Decrypted;
                 self.opened_by.get_or_insert(key);
                 if !signatures.is_empty() {
                     self.add_signatures(format, &signatures);
                 }
-                Some(format.entity(plaintext))
+                Some(entity)
             }
             Err(fault) => {
+                self.met_size_limit = fault == DecryptFault::TooLarge;
                 let verdict = if fault == DecryptFault::NoKey { "no-key" } else { "bad" };
                 self.add_layer(LayerKind::Encrypted, format, verdict, None);
                 self.fail(failure_name(fault));
@@ -114,12 +124,16 @@ impl<'a> Walk<'a> {
     }
 
     fn enter_attached(&mut self, format: &Format, signed: &[u8]) -> Option<Entity> {
-        match self.opening.verify_attached(format.protocol(), signed) {
-            Ok((content, verified)) => {
+        let read = self.opening.verify_attached(format.protocol(), signed);
+        let max_size = self.opening.max_size;
+        match read.and_then(|(content, verified)| Ok((format.entity(content, max_size)?, verified)))
+        {
+            Ok((entity, verified)) => {
                 self.add_signatures(format, &verified);
-                Some(format.entity(content))
+                Some(entity)
             }
             Err(fault) => {
+                self.met_size_limit = fault == DecryptFault::TooLarge;
                 let failure =
                     if fault == DecryptFault::TooLarge { "too-large" } else { "malformed" };
                 self.add_signed_layer(format, verdict::invalid(failure));
@@ -183,7 +197,9 @@ impl<'a> Walk<'a> {
     }
 
     fn conclude(self) -> Opened {
-        let Self { mut report, message, content, hidden, opened_by, learnt, .. } = self;
+        let Self {
+            mut report, message, content, hidden, opened_by, learnt, met_size_limit, ..
+        } = self;
         report.decrypted = report.decryption == Decryption::Decrypted;
         report.for_client = report.decryption == Decryption::ForClient;
         report.protocol = report.layers.first().map(|layer| layer.protocol);
@@ -191,7 +207,7 @@ impl<'a> Walk<'a> {
         // What is meant for the client reaches it as it came.
         let content = content.filter(|_| !report.for_client || opened_by.is_some());
         let unwrapped = content.map(|content| content.into_message(message.header(), &hidden));
-        Opened { report, unwrapped, opened_by, learnt }
+        Opened { report, unwrapped, opened_by, learnt, met_size_limit }
     }
 }
 

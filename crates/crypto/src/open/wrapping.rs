@@ -7,11 +7,13 @@ use pepsi_mail::mime::Part;
 use pepsi_mail::state::Protocol;
 
 use super::entity::{Entity, canonical};
-use crate::openpgp;
 use crate::smime::{self, Kind};
+use crate::{DecryptFault, openpgp};
 
 /// How far into a body the first sign of a layer must come.
 const SEARCHED_BYTES: usize = 4 << 10;
+/// Ingress never saw a header that was inside a layer.
+const MAX_HEADER_SIZE: usize = 1 << 20;
 
 const PGP_ENCRYPTED: &str = "application/pgp-encrypted";
 /// The first and last lines of armour.
@@ -56,12 +58,26 @@ impl Format {
         }
     }
 
-    /// What a layer of this format held.
-    pub fn entity(&self, content: Vec<u8>) -> Entity {
-        match self {
+    /// What a layer of this format held, unless that would outgrow `max_size` as mail.
+    pub fn entity(&self, content: Vec<u8>, max_size: usize) -> Result<Entity, DecryptFault> {
+        if content.len() + self.growth(&content) > max_size {
+            return Err(DecryptFault::TooLarge);
+        }
+        let entity = match self {
             Self::PgpInline { charset } => Entity::text(&content, charset.as_deref()),
             Self::PgpMime | Self::Smime => Entity::parse(content.into()),
-        }
+        };
+        let fits = entity.header().as_bytes().len() <= MAX_HEADER_SIZE;
+        fits.then_some(entity).ok_or(DecryptFault::TooLarge)
+    }
+
+    /// About what CRLF adds to `content`, and for text also quoted-printable.
+    fn growth(&self, content: &[u8]) -> usize {
+        let is_bare = |at: &usize| !content[..*at].ends_with(b"\r");
+        let is_escaped = |byte: &&u8| !matches!(byte, b'\r' | b'\n' | b' '..=b'<' | b'>'..=b'~');
+        let text = if matches!(self, Self::PgpInline { .. }) { content } else { &[] };
+        memchr::memchr_iter(b'\n', content).filter(is_bare).count()
+            + 2 * text.iter().filter(is_escaped).count()
     }
 }
 

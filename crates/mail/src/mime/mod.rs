@@ -5,6 +5,7 @@
 
 mod ascii_header;
 mod footer;
+mod gauge;
 mod html;
 mod part;
 mod seven_bit;
@@ -13,9 +14,10 @@ mod transfer;
 
 pub use ascii_header::{encoded_text, has_utf8, to_ascii};
 pub use footer::with_footer;
+pub use gauge::Gauge;
 pub use part::Part;
 pub use seven_bit::{HeaderBytes, to_7bit, to_signable};
-pub use text::{readable_text, typed_text};
+pub use text::{SEARCHED_BYTES, readable_text, typed_text};
 
 const MAX_DEPTH: usize = 50;
 const MAX_PARTS: usize = 10_000;

@@ -25,7 +25,16 @@ pub struct Part {
 impl Part {
     /// The tree of a whole message, header and body.
     pub fn parse(message: &Bytes) -> Result<Self, Error> {
-        Parser { message, parts: 0 }.part(0..message.len(), "text/plain", 0)
+        Parser { message, parts: 0 }.part(0..message.len(), false, 0)
+    }
+
+    /// The part at `range`, without its children.
+    pub(super) fn alone(message: &Bytes, range: Range<usize>, is_in_digest: bool) -> Self {
+        let (header, _) = Header::split(message.slice(range.clone()));
+        // RFC 2046 §5.1.5.
+        let default_type = if is_in_digest { "message/rfc822" } else { "text/plain" };
+        let media_type = media_type(&header).unwrap_or_else(|| default_type.to_owned());
+        Self { header, range, media_type, children: Vec::new() }
     }
 
     /// Where the body is in the outermost message.
@@ -82,7 +91,7 @@ impl Parser<'_> {
     fn part(
         &mut self,
         range: Range<usize>,
-        default_type: &str,
+        is_in_digest: bool,
         depth: usize,
     ) -> Result<Part, Error> {
         if depth > MAX_DEPTH {
@@ -92,20 +101,16 @@ impl Parser<'_> {
         if self.parts > MAX_PARTS {
             return Err(Error::TooManyParts);
         }
-        let (header, _) = Header::split(self.message.slice(range.clone()));
-        let media_type = media_type(&header).unwrap_or_else(|| default_type.to_owned());
-        let mut part = Part { header, range, media_type, children: Vec::new() };
+        let mut part = Part::alone(self.message, range, is_in_digest);
         if part.encoding().is_some() {
             return Ok(part);
         }
         if part.media_type == "message/rfc822" {
-            part.children.push(self.part(part.body(), "text/plain", depth + 1)?);
+            part.children.push(self.part(part.body(), false, depth + 1)?);
         } else if let Some(boundary) = part.boundary() {
-            // RFC 2046 §5.1.5.
             let is_digest = part.media_type == "multipart/digest";
-            let default_type = if is_digest { "message/rfc822" } else { "text/plain" };
             for child in between_boundaries(self.message, part.body(), &boundary) {
-                part.children.push(self.part(child, default_type, depth + 1)?);
+                part.children.push(self.part(child, is_digest, depth + 1)?);
             }
         }
         Ok(part)

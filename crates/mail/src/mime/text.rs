@@ -9,8 +9,8 @@ use mail_parser::decoders::charsets::map::charset_decoder;
 use super::{Error, Part, html};
 use crate::Header;
 
-/// How far into a body text is looked for, and how much of it is decoded.
-const SEARCHED_BYTES: usize = 4 << 20;
+/// How far into a body text is looked for.
+pub const SEARCHED_BYTES: usize = 4 << 20;
 const DECODED_BYTES: usize = 256 << 10;
 
 /// How Outlook, in several languages, starts the header above a message that it quotes unmarked.

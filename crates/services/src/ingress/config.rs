@@ -63,6 +63,8 @@ options! {
         pub max_message_size: Size = "50MiB",
         /// The largest header block.
         pub max_header_size: Size = "1MiB",
+        /// The memory for all messages that are still arriving. Beyond it, the oldest is broken off.
+        pub arrival_memory: Size = "96MiB",
         /// The longest command. Lines within a message may have any length.
         pub max_line_length: Size = "4KiB",
         /// Recipients per message. The client is told to send to the rest in another.

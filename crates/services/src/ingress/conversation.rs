@@ -4,16 +4,19 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use pepsi_mail::mime::Gauge;
 use pepsi_mail::state::{Origin, OriginListener, OriginTls};
 use pepsi_mail::{Envelope, Header, Recipient, Status};
 use pepsi_pipeline::{Accepted, Diversions, Event, Kind};
 use pepsi_smtp::Reply;
 use pepsi_smtp::server::{Credentials, Hello, Request, Session, Tls, Transaction};
+use pepsi_store::BODY_CHUNK;
 use tracing::{debug, info};
 
+use super::arrivals::Share;
 use super::config::{Listener, Mode};
 use super::draft::Draft;
-use super::link::{Interruption, Link};
+use super::link::{Interruption, Link, READ_SIZE};
 use super::milters::Milters;
 use super::screen::{Attempt, Screen};
 use super::seats::Seat;
@@ -21,6 +24,9 @@ use super::sender::{Checked, Checks};
 use super::socket::{self, Stream};
 use super::submission::{Identity, Sasl, Standing};
 use super::{Shared, policy};
+
+/// The longest address with the longest `ORCPT`.
+const RECIPIENT_SIZE: usize = 1500;
 
 struct Conversation {
     session: Session,
@@ -34,6 +40,9 @@ struct Conversation {
     header: Option<Header>,
     /// The message that is arriving, from its header on, unless it is doomed.
     draft: Option<Draft>,
+    /// The bytes read during the open transaction.
+    arrived: usize,
+    share: Share,
     /// The checks of the latest `MAIL`, unless the client has authenticated.
     checks: Option<Box<Checks>>,
     /// Temporary refusals since the last accepted message.
@@ -123,6 +132,8 @@ fn prepare(
         tls: None,
         header: None,
         draft: None,
+        arrived: 0,
+        share: shared.arrivals.share(),
         checks: None,
         deferrals: 0,
         screen: Screen::default(),
@@ -162,13 +173,10 @@ impl Conversation {
         }
         loop {
             match self.session.next_request() {
-                Request::Input => {
-                    self.flush().await?;
-                    self.link.read(&mut self.session).await?;
-                }
+                Request::Input => self.read().await?,
                 Request::StartTls => {
                     self.forget_message();
-                    self.flush().await?;
+                    self.link.write(&self.session.take_output()).await?;
                     self.secure().await?;
                 }
                 Request::Close => return Ok(()),
@@ -188,6 +196,7 @@ impl Conversation {
                 Request::Body(piece) => Box::pin(self.body(&piece)).await,
                 Request::Message { transaction, rest } => {
                     Box::pin(self.message(transaction, &rest)).await;
+                    self.release_share();
                 }
                 Request::Refused { envelope, reply } => {
                     Box::pin(self.record(&envelope, &reply)).await;
@@ -196,11 +205,39 @@ impl Conversation {
         }
     }
 
-    async fn flush(&mut self) -> Result<(), Interruption> {
-        match self.session.take_output() {
-            output if output.is_empty() => Ok(()),
-            output => self.link.write(&output).await,
-        }
+    /// Writes the replies, and waits for more input.
+    async fn read(&mut self) -> Result<(), Interruption> {
+        self.measure_share();
+        let Self { session, link, share, arrived, .. } = self;
+        let exchange = async {
+            link.write(&session.take_output()).await?;
+            link.read(session).await
+        };
+        *arrived += tokio::select! {
+            biased;
+            () = share.revoked() => return Err(Interruption::Crowded),
+            size = exchange => size?,
+        };
+        Ok(())
+    }
+
+    /// All that has arrived is in memory, except that a body goes to the store chunk by chunk.
+    fn measure_share(&mut self) {
+        let Some(Transaction { envelope, .. }) = self.session.transaction() else {
+            return self.release_share();
+        };
+        let limits = &self.listener.ingress;
+        let content = match &self.draft {
+            Some(draft) => draft.header.as_bytes().len() + BODY_CHUNK + READ_SIZE,
+            None => limits.max_header_size.0 as usize,
+        };
+        let most = content.saturating_add(envelope.recipients.len() * RECIPIENT_SIZE);
+        self.share.resize(self.arrived.min(most), limits.arrival_memory.0 as usize);
+    }
+
+    fn release_share(&mut self) {
+        self.arrived = 0;
+        self.share.release();
     }
 
     async fn secure(&mut self) -> Result<(), Interruption> {
@@ -244,6 +281,7 @@ impl Conversation {
         }
         let status = match cause {
             Interruption::Idle | Interruption::Overdue => Status::new(4, 4, 2),
+            Interruption::Crowded => Status::new(4, 3, 1),
             Interruption::Stopping => Status::new(4, 3, 2),
             Interruption::Lost(_) => return,
         };
@@ -302,8 +340,9 @@ impl Conversation {
         let Some(Transaction { envelope, .. }) = self.session.transaction() else { return };
         let (listener, store) = (&self.listener, self.shared.intake.store());
         let allowed = self.standing.check_header(listener, store, envelope, &mut header);
-        match allowed.and_then(|()| policy::check_header(listener, &header)) {
-            Ok(()) => {
+        let allowed = allowed.and_then(|()| policy::check_header(listener, &header));
+        match allowed.and_then(|()| Gauge::new(&header).map_err(policy::too_complex)) {
+            Ok(gauge) => {
                 // A relay whose header proves nothing has only now become a stranger.
                 self.checks = self.checks.take().or_else(|| self.begin_checks(envelope));
                 if let Some(checks) = &mut self.checks {
@@ -311,7 +350,7 @@ impl Conversation {
                 }
                 let body = self.shared.intake.store().write_body();
                 let diversions = std::mem::take(&mut self.diversions);
-                self.draft = Some(Draft { header, body, diversions });
+                self.draft = Some(Draft { header, body, gauge, diversions });
             }
             Err(reply) => self.session.doom(reply),
         }
@@ -362,6 +401,7 @@ impl Conversation {
     /// Takes the draft, so that an error drops it.
     async fn extended_draft(&mut self, piece: &[u8]) -> Result<Draft, Reply> {
         let mut draft = self.draft.take().ok_or_else(|| policy::trouble("a body has no header"))?;
+        draft.gauge.read(piece).map_err(policy::too_complex)?;
         policy::check_disk(&self.listener, self.shared.intake.store(), piece.len() as u64)?;
         policy::in_time(&self.listener, draft.body.write(piece)).await?.map_err(policy::trouble)?;
         if let Some(checks) = &mut self.checks {

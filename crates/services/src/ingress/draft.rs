@@ -1,6 +1,7 @@
 //! A message between its header and its commit.
 
 use pepsi_config::StageName;
+use pepsi_mail::mime::Gauge;
 use pepsi_mail::state::{Auth, Origin, key};
 use pepsi_mail::{Envelope, Header, State};
 use pepsi_pipeline::{Accepted, Arrival, Diversions, Event, Intake, Kind, Message, Ruling, Site};
@@ -20,6 +21,7 @@ use super::submission::OVER_LIMIT;
 pub struct Draft {
     pub header: Header,
     pub body: BodyWriter,
+    pub gauge: Gauge,
     pub diversions: Diversions,
 }
 
@@ -40,7 +42,7 @@ impl Draft {
         site: &Site,
         intake: &Intake,
     ) -> Result<Stamped> {
-        let Self { mut header, body, diversions } = self;
+        let Self { mut header, body, diversions, .. } = self;
         let envelope = transaction.envelope.clone();
         let store = intake.store();
         let id = store.next_id().await?;

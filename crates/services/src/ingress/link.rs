@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::config::Timeouts;
 use super::socket::Stream;
 
-const READ_SIZE: usize = 64 << 10;
+pub const READ_SIZE: usize = 64 << 10;
 
 /// How long a client gets to hear that it is not served.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -34,6 +34,8 @@ pub enum Interruption {
     Idle,
     #[error("the session took too long")]
     Overdue,
+    #[error("the memory for your unfinished message is needed, try later")]
+    Crowded,
     #[error("the server is stopping")]
     Stopping,
     #[error("{0}")]
@@ -56,8 +58,8 @@ impl Link {
         Self { stream, clock: Clock { timeouts, deadline, timer, stop, is_stopping: false } }
     }
 
-    /// Gives `session` the next input. Only a transaction under way outlasts a stop.
-    pub async fn read(&mut self, session: &mut Session) -> Result<(), Interruption> {
+    /// Gives `session` the next input, and tells its size. Only a transaction under way outlasts a stop.
+    pub async fn read(&mut self, session: &mut Session) -> Result<usize, Interruption> {
         let outlasts_stop = session.transaction().is_some();
         // The buffer exists only during a poll, so a waiting connection has none.
         let reading = poll_fn(|context| {
@@ -68,7 +70,7 @@ impl Link {
                 session.receive(buffer.filled());
                 match buffer.filled() {
                     [] => Err(io::ErrorKind::UnexpectedEof.into()),
-                    _ => Ok(()),
+                    input => Ok(input.len()),
                 }
             })
         });
@@ -79,6 +81,9 @@ impl Link {
 
     /// A failure leaves a reply half written, so nothing more can be said after one.
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Interruption> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
         let writing = async {
             self.stream.write_all(bytes).await?;
             self.stream.flush().await

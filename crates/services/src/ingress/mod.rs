@@ -4,6 +4,7 @@
 //! A client hears 250 only after a durable commit; any trouble on our side gives 4xx. A crash
 //! before the commit leaves at most part of a body, which the store sweeps away.
 
+mod arrivals;
 mod config;
 mod conversation;
 mod draft;
@@ -22,6 +23,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrivals::Arrivals;
 use config::Listener;
 pub use config::{Config, SECTIONS};
 use pepsi_features::account::Throttle;
@@ -55,6 +57,7 @@ pub struct Ingress {
 struct Shared {
     intake: Intake,
     seats: Seats,
+    arrivals: Arrivals,
     meters: Meters,
     logins: Throttle,
     sessions: TaskTracker,
@@ -108,8 +111,8 @@ impl Ingress {
 
 impl Shared {
     fn new(intake: Intake) -> Self {
-        let (seats, meters, logins, sessions, stop) = Default::default();
-        Self { intake, seats, meters, logins, sessions, stop, verdicts: None }
+        let (seats, arrivals, meters, logins, sessions, stop) = Default::default();
+        Self { intake, seats, arrivals, meters, logins, sessions, stop, verdicts: None }
     }
 
     fn acceptors(self: &Arc<Self>) -> Acceptors<Listener> {

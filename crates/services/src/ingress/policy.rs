@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use nix::sys::statvfs::statvfs;
 use pepsi_features::account;
-use pepsi_mail::{Address, Header, Status};
+use pepsi_mail::{Address, Header, Status, mime};
 use pepsi_pipeline::{Diversion, Intake, Interception, Site};
 use pepsi_smtp::Reply;
 use pepsi_store::Store;
@@ -95,6 +95,11 @@ pub fn is_our_postmaster(site: &Site, address: &Address) -> bool {
 pub fn check_header(listener: &Listener, header: &Header) -> Result<(), Reply> {
     let is_looping = header.all("Received").count() > listener.ingress.max_received.get();
     if is_looping { Err(LOOP) } else { Ok(()) }
+}
+
+/// No filter or gate could look into such a message.
+pub fn too_complex(reason: mime::Error) -> Reply {
+    Reply::new(554, Status::new(5, 6, 0), format!("The message is too complex: {reason}"))
 }
 
 /// Gives up on `work` at `DATABASE_TIMEOUT`. A commit that is under way goes on, and the dispatcher

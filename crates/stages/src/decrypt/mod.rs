@@ -24,7 +24,7 @@ use pepsi_mail::state::{
 use pepsi_pipeline::{
     Conduct, Context, Defer, Fact, Message, Next, Outcome, Setup, Source, Stage, Traffic, compute,
 };
-use pepsi_store::{Store, Transaction};
+use pepsi_store::{BODY_CHUNK, Store, Transaction};
 
 use self::keys::Holder;
 use self::labels::{Labels, Tags};
@@ -33,13 +33,17 @@ use self::labels::{Labels, Tags};
 const REFUSAL: (Status, &str) =
     (Status::new(5, 7, 5), "the message's encryption or signature was not accepted");
 
+const USUAL_INFLATION: usize = 4;
+/// How many times over a layer's content is in memory while it is opened.
+const COPIES: usize = 3;
+
 options! {
     pub struct Options {
         per_address: PerAddress<Policy>,
         /// The most layers of encryption and signatures that a message may have.
         max_layers: NonZeroUsize = "8",
         /// How large the content of a layer may be, once it is decompressed.
-        max_plaintext_size: Size = "100MiB",
+        max_plaintext_size: Size = "50MiB",
         tags: Tags,
     }
 }
@@ -136,8 +140,7 @@ impl Decrypt {
             max_size: self.max_size,
             now: context.now,
         };
-        let (header, body) = (message.header.clone(), store.load_body(&message.body).await?);
-        let mut opened = compute(move || open::open(&header, &body, &opening)).await;
+        let mut opened = open_in_budget(message, opening, store).await?;
         opened.report.decrypted_with = opened.opened_by.as_ref().and_then(|key| holder.owner(key));
 
         let mut writes = Transaction::default();
@@ -243,6 +246,34 @@ impl Decrypt {
         self.labels.remove_imitations(&mut header);
         next.header(header)
     }
+}
+
+/// Hardly any mail inflates much, so only a message that does waits for the memory to do so.
+async fn open_in_budget(
+    message: &Message,
+    opening: Opening,
+    store: &Store,
+) -> Result<Opened, Defer> {
+    let usual = (message.size() as usize * USUAL_INFLATION).max(BODY_CHUNK / COPIES);
+    let max_size = usual.min(opening.max_size);
+    let opened = open_once(message, Opening { max_size, ..opening.clone() }, store).await?;
+    if !opened.met_size_limit || max_size == opening.max_size {
+        return Ok(opened);
+    }
+    drop(opened);
+    open_once(message, opening, store).await
+}
+
+async fn open_once(message: &Message, opening: Opening, store: &Store) -> Result<Opened, Defer> {
+    let size = opening.max_size.saturating_mul(COPIES) as u64;
+    let (body, room) = store.load_body_with_room(&message.body, size).await?;
+    let header = message.header.clone();
+    let work = move || {
+        let mut opened = open::open(&header, &body, &opening);
+        opened.unwrapped = opened.unwrapped.map(|(header, body)| (header, room.keep(body)));
+        opened
+    };
+    Ok(compute(work).await)
 }
 
 /// A held message is examined again, since its key may have been imported meanwhile.

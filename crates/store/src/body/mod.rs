@@ -13,7 +13,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use reader::BodyReader;
+pub use reader::{BodyReader, Room};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub use writer::BodyWriter;
 
@@ -201,13 +201,13 @@ impl Budgets {
 }
 
 /// Bytes that give their share of a budget back when the last handle to them is dropped.
-struct Budgeted {
-    bytes: Vec<u8>,
+struct Budgeted<T> {
+    bytes: T,
     _permits: Vec<OwnedSemaphorePermit>,
 }
 
-impl AsRef<[u8]> for Budgeted {
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Budgeted<T> {
     fn as_ref(&self) -> &[u8] {
-        &self.bytes
+        self.bytes.as_ref()
     }
 }

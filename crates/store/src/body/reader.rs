@@ -1,9 +1,17 @@
 //! Reads a body, piece by piece or whole.
 
+use std::time::Duration;
+
 use bytes::Bytes;
+use pepsi_mail::Header;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
 
 use super::{Body, Budgeted, CHUNK};
-use crate::{Result, Store};
+use crate::{Error, Result, Store};
+
+/// A body in memory may itself hold the share that it waits for. A deferral lets go of it.
+const HOLDERS_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Gives a body in pieces of at most 256 KiB. It never ends early without an error.
 pub struct BodyReader {
@@ -12,6 +20,9 @@ pub struct BodyReader {
     position: u64,
     seq: usize,
 }
+
+/// A share of the memory for whole bodies.
+pub struct Room(Option<OwnedSemaphorePermit>);
 
 impl Store {
     pub fn read_body(&self, body: &Body) -> BodyReader {
@@ -24,18 +35,70 @@ impl Store {
         if let Some(bytes) = &body.bytes {
             return Ok(bytes.clone());
         }
-        let mut reader = self.read_body(body);
         if body.size <= CHUNK as u64 {
-            return Ok(reader.next().await?.unwrap_or_default());
+            return Ok(self.read_body(body).next().await?.unwrap_or_default());
         }
-        let budgets = &self.0.budgets;
-        let share = body.size.div_ceil(CHUNK as u64).min(budgets.loaded_chunks.into()) as u32;
-        let permit = budgets.loaded.clone().acquire_many_owned(share).await;
-        let mut bytes = Vec::with_capacity(body.size as usize);
+        let room = self.make_room(body, body.size).await?;
+        Ok(room.keep(self.read_behind(&[], body).await?))
+    }
+
+    /// As [`Self::load_body`], but it may end after the first `size` bytes.
+    pub async fn load_body_start(&self, body: &Body, size: usize) -> Result<Bytes> {
+        let size = body.size.min(size.next_multiple_of(CHUNK) as u64);
+        self.load_body(&Body { size, ..body.clone() }).await
+    }
+
+    /// As [`Self::load_body`], with `header` before it.
+    pub async fn load_message(&self, header: &Header, body: &Body) -> Result<Bytes> {
+        let room = match body.bytes {
+            Some(_) => Room(None),
+            None => self.make_room(body, body.size).await?,
+        };
+        Ok(room.keep(self.read_behind(header.as_bytes(), body).await?))
+    }
+
+    /// As [`Self::load_body`], for work that takes `size` bytes in all.
+    pub async fn load_body_with_room(&self, body: &Body, size: u64) -> Result<(Bytes, Room)> {
+        let room = self.make_room(body, size).await?;
+        match &body.bytes {
+            Some(bytes) => Ok((bytes.clone(), room)),
+            None => Ok((self.read_behind(&[], body).await?, room)),
+        }
+    }
+
+    async fn make_room(&self, body: &Body, size: u64) -> Result<Room> {
+        if size.max(body.size) <= CHUNK as u64 {
+            return Ok(Room(None));
+        }
+        let (budgets, chunks) = (&self.0.budgets, |size: u64| size.div_ceil(CHUNK as u64));
+        let all = u64::from(budgets.loaded_chunks);
+        // To ask for all of it would be to wait for the slowest delivery, with everyone else behind.
+        let share = chunks(size).min(all * 3 / 4).max(chunks(body.size)).min(all);
+        let permit = budgets.loaded.clone().acquire_many_owned(share as u32);
+        if body.bytes.is_none() {
+            return Ok(Room(permit.await.ok()));
+        }
+        let used_up = |_| Error::Unavailable("BODY_MEMORY is used up".into());
+        Ok(Room(timeout(HOLDERS_PATIENCE, permit).await.map_err(used_up)?.ok()))
+    }
+
+    async fn read_behind(&self, start: &[u8], body: &Body) -> Result<Bytes> {
+        let mut bytes = Vec::with_capacity(start.len() + body.size as usize);
+        bytes.extend_from_slice(start);
+        let mut reader = self.read_body(body);
         while let Some(piece) = reader.next().await? {
             bytes.extend_from_slice(&piece);
         }
-        Ok(Bytes::from_owner(Budgeted { bytes, _permits: permit.into_iter().collect() }))
+        Ok(bytes.into())
+    }
+}
+
+impl Room {
+    /// Gives back what `bytes` do not need now, and the rest when they are dropped.
+    pub fn keep(self, bytes: Bytes) -> Bytes {
+        let Some(mut permit) = self.0 else { return bytes };
+        let needed = permit.split(bytes.len().div_ceil(CHUNK)).unwrap_or(permit);
+        Bytes::from_owner(Budgeted { bytes, _permits: vec![needed] })
     }
 }
 

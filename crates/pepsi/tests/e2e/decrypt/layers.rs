@@ -130,12 +130,29 @@ fn damage_depth_and_size_leave_the_message_closed() -> TestResult {
         (encrypted(&damaged), "decryption-failed"),
         (wrap(&wrap(&wrap(SECRET)?)?)?, "too-deep"),
         (wrap(&SECRET.repeat(2000))?, "too-large"),
+        (wrap(&"\n".repeat(40 << 10))?, "too-large"),
     ] {
         let passed = pass(&server, ADA, from(BO, &entity))?;
         assert_eq!(passed.report["failure"], failure);
         assert_eq!(passed.subject(), "[not decrypted] outer");
         assert_eq!(passed.mail.body(), Mail { bytes: entity.into() }.body());
     }
+    Ok(())
+}
+
+#[test]
+fn what_inflates_much_is_opened_in_little_memory_unless_its_header_is_huge() -> TestResult {
+    let server = decrypting().config("[pepsi-dispatch]\nBODY_MEMORY = 512KiB").start()?;
+    let gpg = correspondent(&server)?;
+    let pass = |entity: String| {
+        pass(&server, ADA, from(BO, &encrypted(&gpg.encrypt(&[ADA], None, entity)?)))
+    };
+    let lines = format!("Comments: {}\r\n", "x".repeat(500)).repeat(2100);
+
+    for _ in 0..2 {
+        assert!(pass(format!("{SECRET}{lines}"))?.mail.text().ends_with(&lines));
+    }
+    assert_eq!(pass(format!("{lines}{SECRET}"))?.report["failure"], "too-large");
     Ok(())
 }
 

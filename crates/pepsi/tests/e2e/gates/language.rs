@@ -30,7 +30,7 @@ fn the_text_that_the_author_typed_decides() -> TestResult {
         ("\nOK, 10:30".into(), None),
         ("\nhttps://far.test/the/thing/that/we/have/been/working/on/with/them".into(), None),
         (format!("Content-Type: application/octet-stream\n\n{ENGLISH}"), None),
-        ("Content-Type: message/rfc822\n\n".repeat(100), None),
+        ("Content-Type: message/rfc822\n\n".repeat(50) + ENGLISH, None),
     ] {
         let id =
             server.send("sam@far.test", &["ann@example.org"], format!("Subject: x\n{message}"))?;

@@ -33,6 +33,53 @@ fn sizes_and_counts_are_limited_per_message() -> TestResult {
 }
 
 #[test]
+fn deep_nesting_and_countless_parts_are_refused() -> TestResult {
+    let server = holding().start()?;
+    let opening = |name| format!("Content-Type: multipart/mixed; boundary={name}\n\n--{name}\n");
+    let nested = |depth| String::from_iter((0..depth).map(opening)) + "\ntext\n";
+    let mut client = server.connect()?.hello()?;
+    for (message, reply) in [
+        (nested(51), "554 5.6.0 *nested more than 50 deep"),
+        ("Content-Type: message/rfc822\n\n".repeat(10_000), "554 5.6.0 *nested*"),
+        (nested(1) + &"--0\n\nsome more text\n".repeat(10_000), "554 5.6.0 *10000 MIME parts"),
+        (nested(50), "250 *"),
+    ] {
+        client.envelope(ADA, &[BO])?;
+        client.data(message)?.matching(reply)?;
+    }
+    assert_eq!(server.queue()?.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn the_oldest_unfinished_message_gives_up_its_memory() -> TestResult {
+    let server = limited("ARRIVAL_MEMORY = 100KiB")?;
+    let fields = "A: 1\r\n".repeat(10_000);
+    let begin = || {
+        let mut client = addressed(&server)?;
+        client.write(format!("BDAT {}\r\n{fields}", fields.len()))?;
+        client.expect("250 *").map(|_| client)
+    };
+    let (mut slow, mut later) = (begin()?, begin()?);
+    slow.dialog("S: 421 4.3.1 *memory*\nS: (closed)")?;
+    later.command("BDAT 0 LAST")?.matching("250 2.0.0 Queued *")?;
+
+    // A finished message has no share left to lose.
+    let _next = begin()?;
+    later.command("NOOP")?.matching("250 *").map(drop)
+}
+
+#[test]
+fn a_client_that_never_ends_its_message_is_sent_away() -> TestResult {
+    let server = limited("MAX_SESSION_TIME = 200ms")?;
+    let mut client = server.connect()?;
+    client.write(format!("EHLO a.test\r\nMAIL FROM:<>\r\nRCPT TO:<{BO}>\r\nDATA\r\nA: 1"))?;
+    wait_until("421", || Ok(client.reply()?.matching("421 4.4.2 *too long").is_ok()))?;
+    assert!(server.queue()?.is_empty());
+    Ok(())
+}
+
+#[test]
 fn errors_end_a_session() -> TestResult {
     limited("MAX_ERRORS = 2")?.dialog(
         "S: 220 *

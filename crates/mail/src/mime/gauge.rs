@@ -1,0 +1,156 @@
+//! Holds a message to the limits on nesting and parts while it arrives, in bounded memory.
+//!
+//! It counts as [`Part::parse`] does, but reads only the start of a very long line or part header.
+
+use std::mem::take;
+
+use bytes::Bytes;
+
+use super::{Error, MAX_DEPTH, MAX_PARTS, Part};
+use crate::Header;
+
+const READ_BYTES: usize = 16 << 10;
+
+#[derive(Debug, Default)]
+pub struct Gauge {
+    /// The multiparts around this place, outermost first.
+    open: Vec<Multipart>,
+    parts: usize,
+    /// The part whose header is being read.
+    begun: Option<Begun>,
+    /// A line whose end has not arrived yet.
+    line: Vec<u8>,
+}
+
+#[derive(Debug)]
+struct Multipart {
+    boundary: String,
+    depth: usize,
+    is_digest: bool,
+}
+
+#[derive(Debug)]
+struct Begun {
+    header: Vec<u8>,
+    depth: usize,
+    is_in_digest: bool,
+}
+
+impl Gauge {
+    pub fn new(header: &Header) -> Result<Self, Error> {
+        let mut gauge = Self { parts: 1, ..Self::default() };
+        gauge.enter(header.as_bytes(), 0, false)?;
+        Ok(gauge)
+    }
+
+    /// Takes the next piece of the body.
+    pub fn read(&mut self, mut piece: &[u8]) -> Result<(), Error> {
+        while !piece.is_empty() && (self.begun.is_some() || !self.open.is_empty()) {
+            let Some(newline) = memchr::memchr(b'\n', piece) else {
+                keep_start(&mut self.line, piece);
+                break;
+            };
+            let (end, mut line) = (&piece[..=newline], take(&mut self.line));
+            piece = &piece[end.len()..];
+            if line.is_empty() {
+                self.read_line(end)?;
+            } else {
+                line.extend_from_slice(end);
+                self.read_line(&line)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_line(&mut self, line: &[u8]) -> Result<(), Error> {
+        if let Some((level, closes)) = self.delimiter(line) {
+            let Multipart { depth, is_digest, .. } = self.open[level];
+            self.open.truncate(level + usize::from(!closes));
+            self.begun = None;
+            return if closes { Ok(()) } else { self.begin(depth + 1, is_digest) };
+        }
+        if let Some(begun) = self.begun.take_if(|_| matches!(line, b"\r\n" | b"\n")) {
+            return self.enter(&Bytes::from(begun.header), begun.depth, begun.is_in_digest);
+        }
+        self.begun.iter_mut().for_each(|begun| keep_start(&mut begun.header, line));
+        Ok(())
+    }
+
+    /// Which of the open multiparts `line` divides, and whether it closes that.
+    fn delimiter(&self, line: &[u8]) -> Option<(usize, bool)> {
+        let text = line.strip_prefix(b"--")?;
+        self.open.iter().enumerate().find_map(|(level, multipart)| {
+            let rest = text.strip_prefix(multipart.boundary.as_bytes())?.trim_ascii_end();
+            matches!(rest, b"" | b"--").then_some((level, !rest.is_empty()))
+        })
+    }
+
+    fn begin(&mut self, depth: usize, is_in_digest: bool) -> Result<(), Error> {
+        self.parts += 1;
+        self.begun = Some(Begun { header: Vec::new(), depth, is_in_digest });
+        match (depth > MAX_DEPTH, self.parts > MAX_PARTS) {
+            (true, _) => Err(Error::TooDeep),
+            (_, true) => Err(Error::TooManyParts),
+            _ => Ok(()),
+        }
+    }
+
+    /// Goes on to the body under `header`.
+    fn enter(&mut self, header: &Bytes, depth: usize, is_in_digest: bool) -> Result<(), Error> {
+        let part = Part::alone(header, 0..header.len(), is_in_digest);
+        if part.encoding().is_some() {
+            return Ok(());
+        }
+        if part.media_type == "message/rfc822" {
+            return self.begin(depth + 1, false);
+        }
+        let is_digest = part.media_type == "multipart/digest";
+        self.open.extend(part.boundary().map(|boundary| Multipart { boundary, depth, is_digest }));
+        Ok(())
+    }
+}
+
+fn keep_start(kept: &mut Vec<u8>, more: &[u8]) {
+    kept.extend_from_slice(&more[..more.len().min(READ_BYTES - kept.len())]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn multipart(subtype: &str, name: usize, parts: &[&str]) -> String {
+        let parts = String::from_iter(parts.iter().map(|part| format!("--{name} \r\n{part}\r\n")));
+        format!("Content-Type: multipart/{subtype};\r\n boundary={name}\r\n\r\n{parts}--{name}--")
+    }
+
+    fn nested(depth: usize) -> String {
+        (0..depth).fold("\r\ntext".into(), |inner, name| multipart("mixed", name, &[&inner]))
+    }
+
+    #[test]
+    fn it_agrees_with_the_parser_wherever_the_body_is_cut() {
+        let enclosed = |depth| "Content-Type: message/rfc822\r\n\r\n".repeat(depth);
+        let many = |subtype, count| multipart(subtype, 0, &vec!["\r\n"; count]);
+        let encoded = format!("Content-Transfer-Encoding: base64\r\n{}", nested(MAX_DEPTH + 1));
+        for (message, fault) in [
+            (nested(MAX_DEPTH), None),
+            (nested(MAX_DEPTH + 1), Some(Error::TooDeep)),
+            (multipart("mixed", 99, &[nested(MAX_DEPTH - 1).as_str(); 3]), None),
+            (enclosed(MAX_DEPTH), None),
+            (enclosed(MAX_DEPTH + 1), Some(Error::TooDeep)),
+            (encoded, None),
+            (many("mixed", MAX_PARTS - 1), None),
+            (many("mixed", MAX_PARTS), Some(Error::TooManyParts)),
+            (many("digest", MAX_PARTS / 2), Some(Error::TooManyParts)),
+            (many("mixed", 1) + &"\r\n--0".repeat(MAX_PARTS), None),
+        ] {
+            let message = Bytes::from(message);
+            assert_eq!(Part::parse(&message).err(), fault);
+            let (header, body) = Header::split(message);
+            for size in [1, 7, body.len()] {
+                let mut gauge = Gauge::new(&header).unwrap();
+                assert_eq!(body.chunks(size).try_for_each(|it| gauge.read(it)).err(), fault);
+            }
+        }
+    }
+}
