@@ -69,14 +69,8 @@ async fn open_if_there(settings: &Settings) -> Result<Option<Engine>> {
         return Ok(None);
     }
     let engine = Engine::open(settings).await?;
-    let version = match engine.query(sql!(migrations::READ_VERSION)).await {
-        Ok(mut records) => records.pop().map_or(Ok(0), |mut record| record.take())?,
-        Err(Error::Data(_)) => return Ok(None),
-        Err(outage) => return Err(outage),
-    };
-    if !migrations::script(version, |step| step.sqlite)?.is_empty() {
-        let reason = "the database is from an older Pepsi; start the server once to migrate it";
-        return Err(Error::Data(reason.into()));
+    if migrations::version(&engine).await? == 0 {
+        return Ok(None);
     }
-    Ok(Some(engine))
+    migrations::check(&engine).await.map(|()| Some(engine))
 }

@@ -84,30 +84,31 @@ pub(crate) const READ_VERSION: &str = "SELECT COALESCE(MAX(version), 0) FROM sch
 
 pub(crate) async fn apply(engine: &Engine) -> Result<()> {
     // Most starts have nothing to do, and should not wait for the lock to learn that.
-    let version = engine.query(crate::sql!(READ_VERSION)).await.ok();
-    if let Some(mut record) = version.and_then(|mut records| records.pop())
-        && script(record.take()?, |step| step.sqlite)?.is_empty()
-    {
-        return Ok(());
+    match version(engine).await {
+        Ok(version) if known(version)? == MIGRATIONS.len() => Ok(()),
+        _ => engine.migrate().await,
     }
-    engine.migrate().await
+}
+
+/// 0 if nothing has made the schema yet.
+pub(crate) async fn version(engine: &Engine) -> Result<i64> {
+    match engine.query(crate::sql!(READ_VERSION)).await {
+        Ok(mut records) => records.pop().map_or(Ok(0), |mut record| record.take()),
+        Err(Error::Data(_)) => Ok(0),
+        Err(outage) => Err(outage),
+    }
 }
 
 /// Fails unless the schema is there and up to date.
 pub(crate) async fn check(engine: &Engine) -> Result<()> {
-    let version = match engine.query(crate::sql!(READ_VERSION)).await {
-        Ok(mut records) => records.pop().map_or(Ok(0), |mut record| record.take())?,
-        Err(Error::Data(_)) => 0,
-        Err(error) => return Err(error),
-    };
-    match (version, script(version, |step| step.sqlite)?.is_empty()) {
-        (_, true) => Ok(()),
-        (0, _) => Err(Error::Data(
+    match known(version(engine).await?)? {
+        version if version == MIGRATIONS.len() => Ok(()),
+        0 => Err(Error::Data(
             "the database has no tables of Pepsi's; is it the right one, and has the server been \
              started?"
                 .into(),
         )),
-        _ => Err(Error::Data(format!(
+        version => Err(Error::Data(format!(
             "the database has schema version {version}, of an older Pepsi; restart the server, \
              which migrates it"
         ))),
