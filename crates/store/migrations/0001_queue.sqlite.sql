@@ -42,6 +42,7 @@ CREATE TABLE loose_body (
     keep_until BIGINT NOT NULL
 );
 
+-- Not WITHOUT ROWID, where each entry over a quarter of a page would take a further page.
 CREATE TABLE history (
     queue_id  BIGINT NOT NULL,
     version   BIGINT NOT NULL,
@@ -52,7 +53,7 @@ CREATE TABLE history (
     submitter TEXT,
     message_id TEXT,
     PRIMARY KEY (queue_id, version)
-) WITHOUT ROWID;
+);
 CREATE INDEX history_children ON history (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX history_submitted ON history (submitter, queue_id) WHERE submitter IS NOT NULL;
 

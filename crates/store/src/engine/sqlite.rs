@@ -155,8 +155,10 @@ pub fn refuse_moved(data_dir: &Path) -> Result<()> {
 }
 
 pub fn open_writer(path: &Path) -> rusqlite::Result<Connection> {
-    let pragmas = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
-                   PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864;
+    // Each page costs two writes. At 4 KiB that slows large mail; at 16 KiB every commit is larger.
+    let pragmas = "PRAGMA page_size = 8192;
+                   PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
+                   PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 67108864;
                    PRAGMA cache_size = -8000; PRAGMA temp_store = MEMORY";
     let writer = connect(path, pragmas)?;
     // Changing the mode does not call the busy handler when two processes make the file at once.
