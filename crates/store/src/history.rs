@@ -119,15 +119,18 @@ impl Transaction {
         let Some(last) = entry.events.last() else { return };
         let mut terms = String::from("\n");
         let mut add = |term: &str| terms.extend([term, "\n"]);
+        let mut submitter = None;
         for event in &entry.events {
             self.traffic.count(event);
-            event.from.iter().for_each(|sender| add(&search_term(sender)));
+            if let Some(from) = &event.from {
+                let sender = from.parse::<Address>().ok();
+                add(&sender.as_ref().map_or_else(|| from.to_lowercase(), Address::canonical));
+                submitter = submitter.or(sender.filter(|_| event.submitted));
+            }
             event.to.iter().for_each(|recipient| add(&recipient.canonical()));
         }
         let message_id = header.and_then(Header::message_id);
         message_id.iter().for_each(|id| add(&search_term(id)));
-        let submission = entry.events.iter().find(|event| event.submitted);
-        let submitter = submission.and_then(|event| event.from.as_ref()?.parse::<Address>().ok());
         let (submitter, message_id) = submitter.map(|it| it.mailbox()).zip(message_id).unzip();
         let insert = sql!(
             "INSERT INTO history VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",

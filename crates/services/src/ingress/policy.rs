@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 
+use futures_util::TryFutureExt;
 use nix::sys::statvfs::statvfs;
 use pepsi_features::account;
 use pepsi_mail::{Address, Header, Status, mime};
@@ -104,8 +105,12 @@ pub fn too_complex(reason: mime::Error) -> Reply {
 
 /// Gives up on `work` at `DATABASE_TIMEOUT`. A commit that is under way goes on, and the dispatcher
 /// finds its row.
-pub async fn in_time<T>(listener: &Listener, work: impl Future<Output = T>) -> Result<T, Reply> {
-    let done = tokio::time::timeout(listener.ingress.timeouts.database_timeout, work).await;
+pub fn in_time<F: Future>(
+    listener: &Listener,
+    work: F,
+) -> impl Future<Output = Result<F::Output, Reply>> + use<F> {
+    // As an `async fn`, this would carry `work` twice, and every message would pay for copying it.
+    let done = tokio::time::timeout(listener.ingress.timeouts.database_timeout, work);
     done.map_err(|_| trouble("the database did not answer within DATABASE_TIMEOUT"))
 }
 
