@@ -1,10 +1,10 @@
 //! Group commit: whatever is waiting goes into the next database transaction.
 //!
-//! No timer adds latency; batches grow by themselves while the previous one is being synced. If one
+//! No timer delays mail; batches grow by themselves while the previous one is being synced. If one
 //! member of a batch is at fault, the batch is rolled back and its members are tried singly.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -15,6 +15,8 @@ const QUEUE_LENGTH: usize = 4096;
 /// A batch ends once it has this many transactions or bytes, so that none holds the writer long.
 const BATCH_LENGTH: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
+/// How long a rider waits for a batch that starts anyway.
+const RIDER_PATIENCE: Duration = Duration::from_millis(2);
 
 /// Statements that take effect together or not at all.
 #[derive(Debug, Clone, Default)]
@@ -74,12 +76,31 @@ impl Store {
     /// Returns once `transaction` is durable, with the records that its statements returned.
     /// Dropping the future does not stop a commit that has been queued.
     pub async fn commit(&self, transaction: impl Into<Arc<Transaction>>) -> Result<Vec<Record>> {
-        let (reply, result) = oneshot::channel();
-        let job = Job { transaction: transaction.into(), reply };
+        let (job, answer) = Job::new(transaction.into());
         let traffic = job.transaction.traffic;
-        let gone = "the writer has stopped";
-        self.0.committer.0.send(job).await.map_err(|_| Error::Unavailable(gone.into()))?;
-        let records = result.await.map_err(|_| Error::Unconfirmed(gone.into()))??;
+        self.0.committer.jobs.send(job).await.map_err(|_| Error::Unavailable(GONE.into()))?;
+        self.confirm(answer.await.ok(), traffic)
+    }
+
+    /// Like [`Store::commit`], for a transaction that no mail waits for. It rides with the next
+    /// batch if one starts soon, and so spares the next message the wait for a sync.
+    pub async fn commit_as_rider(&self, transaction: Arc<Transaction>) -> Result<Vec<Record>> {
+        let (traffic, riders) = (transaction.traffic, &self.0.committer.riders);
+        let (job, mut answer) = Job::new(transaction);
+        riders.lock().push(job);
+        if let Ok(answer) = tokio::time::timeout(RIDER_PATIENCE, &mut answer).await {
+            return self.confirm(answer.ok(), traffic);
+        }
+        if !riders.lock().is_empty() {
+            // This only starts a batch; the outcome that counts comes with `answer`.
+            let (start, _) = Job::new(Arc::default());
+            self.0.committer.jobs.send(start).await.map_err(|_| Error::Unavailable(GONE.into()))?;
+        }
+        self.confirm(answer.await.ok(), traffic)
+    }
+
+    fn confirm(&self, answer: Option<Answer>, traffic: Traffic) -> Result<Vec<Record>> {
+        let records = answer.ok_or_else(|| Error::Unconfirmed(GONE.into()))??;
         *self.traffic() += traffic;
         Ok(records)
     }
@@ -92,28 +113,52 @@ impl Store {
     /// Queues a transaction whose loss would do no harm, unless the queue is full.
     pub(crate) fn commit_eventually(&self, transaction: Transaction) {
         *self.traffic() += transaction.traffic;
-        let job = Job { transaction: transaction.into(), reply: oneshot::channel().0 };
-        let _ = self.0.committer.0.try_send(job);
+        let _ = self.0.committer.jobs.try_send(Job::new(transaction.into()).0);
     }
 
     /// Whether a further commit would have to wait even to be queued.
     pub fn is_congested(&self) -> bool {
-        self.0.committer.0.capacity() == 0
+        self.0.committer.jobs.capacity() == 0
     }
 }
 
-pub(crate) struct Committer(mpsc::Sender<Job>);
+pub(crate) struct Committer {
+    jobs: mpsc::Sender<Job>,
+    riders: Riders,
+}
+
+/// Jobs that go into the next batch, but do not start one.
+#[derive(Clone, Default)]
+struct Riders(Arc<Mutex<Vec<Job>>>);
 
 struct Job {
     transaction: Arc<Transaction>,
-    reply: oneshot::Sender<Result<Vec<Record>>>,
+    reply: oneshot::Sender<Answer>,
+}
+
+type Answer = Result<Vec<Record>>;
+
+const GONE: &str = "the writer has stopped";
+
+impl Job {
+    fn new(transaction: Arc<Transaction>) -> (Self, oneshot::Receiver<Answer>) {
+        let (reply, answer) = oneshot::channel();
+        (Self { transaction, reply }, answer)
+    }
+}
+
+impl Riders {
+    fn lock(&self) -> MutexGuard<'_, Vec<Job>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Committer {
     pub fn start(engine: Arc<Engine>, meters: Arc<Meters>) -> Result<Self> {
         let (sender, jobs) = mpsc::channel(QUEUE_LENGTH);
         let blocks = matches!(*engine, Engine::Sqlite(_));
-        let work = commit_batches(engine, jobs, meters);
+        let riders = Riders::default();
+        let work = commit_batches(engine, jobs, riders.clone(), meters);
         if blocks {
             let runtime = tokio::runtime::Handle::current();
             let thread = std::thread::Builder::new().name("sqlite-writer".into());
@@ -122,11 +167,16 @@ impl Committer {
         } else {
             tokio::spawn(work);
         }
-        Ok(Self(sender))
+        Ok(Self { jobs: sender, riders })
     }
 }
 
-async fn commit_batches(engine: Arc<Engine>, mut jobs: mpsc::Receiver<Job>, meters: Arc<Meters>) {
+async fn commit_batches(
+    engine: Arc<Engine>,
+    mut jobs: mpsc::Receiver<Job>,
+    riders: Riders,
+    meters: Arc<Meters>,
+) {
     while let Some(first) = jobs.recv().await {
         let mut bytes = first.transaction.weight();
         let mut batch = vec![first];
@@ -137,6 +187,8 @@ async fn commit_batches(engine: Arc<Engine>, mut jobs: mpsc::Receiver<Job>, mete
             bytes += job.transaction.weight();
             batch.push(job);
         }
+        // They go first, so that the pages which they free serve the others.
+        batch.splice(..0, std::mem::take(&mut *riders.lock()));
         let start = Instant::now();
         commit_batch(&engine, batch).await;
         meters.commits.observe(start.elapsed());

@@ -1,7 +1,8 @@
 //! What this process is running, and where it has room.
 //!
 //! Every row in memory holds a [`Ticket`]. A row in a slow stage also holds a [`Permit`] of its
-//! lane. Rows that get neither wait in the database, and their lane is marked as having a backlog.
+//! lane. Rows that get neither in a moment wait in the database, and their lane is marked as having
+//! a backlog.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
@@ -14,6 +15,10 @@ use tokio::sync::Notify;
 
 /// The most rows claimed from one lane before the next has its turn.
 const CLAIM_SIZE: usize = 64;
+/// So many rows may wait in memory for a full lane, for so long. That absorbs the burst after each
+/// group commit, whose rows would otherwise cost two further commits each.
+const WAITING_ROWS: usize = 128;
+const WAITING_TIME: Duration = Duration::from_millis(100);
 /// A lane whose destination is down rests this long, doubling up to the longest. That is short,
 /// because its rows can expire only when they are tried.
 const FIRST_REST: Duration = Duration::from_millis(100);
@@ -44,6 +49,8 @@ struct Lane {
     has_backlog: bool,
     /// Since when it rests, and for how long.
     rest: Option<(Timestamp, Duration)>,
+    /// Each row that waits in memory holds a handle to this.
+    vacancy: Arc<Notify>,
 }
 
 pub(crate) struct Ticket {
@@ -83,6 +90,23 @@ impl Board {
             lane.permits += 1;
             Permit { board: self.clone(), lane: name }
         })
+    }
+
+    /// Like [`Board::try_enter`], but waits a moment if the lane is merely full.
+    pub async fn enter(self: &Arc<Self>, lane: &str, limit: usize) -> Option<Permit> {
+        if let Some(permit) = self.try_enter(lane, limit) {
+            return Some(permit);
+        }
+        let vacancy = self.state().lanes.get(lane)?.wait_in_memory(&self.clock)?;
+        let entered = async {
+            loop {
+                vacancy.notified().await;
+                if let Some(permit) = self.try_enter(lane, limit) {
+                    return permit;
+                }
+            }
+        };
+        tokio::time::timeout(WAITING_TIME, entered).await.ok()
     }
 
     pub fn has_backlog(&self, lane: &str) -> bool {
@@ -147,6 +171,11 @@ impl Lane {
         if self.is_resting(clock) { 0 } else { limit.saturating_sub(self.permits) }
     }
 
+    fn wait_in_memory(&self, clock: &Clock) -> Option<Arc<Notify>> {
+        let has_seat = Arc::strong_count(&self.vacancy) <= WAITING_ROWS;
+        (has_seat && !self.has_backlog && !self.is_resting(clock)).then(|| self.vacancy.clone())
+    }
+
     /// A clock that jumps back ends the rest rather than prolong it.
     fn is_resting(&self, clock: &Clock) -> bool {
         self.rest
@@ -174,6 +203,7 @@ impl Drop for Permit {
     fn drop(&mut self) {
         if let Some(lane) = self.board.state().lanes.get_mut(&self.lane) {
             lane.permits -= 1;
+            lane.vacancy.notify_one();
             if lane.has_backlog {
                 self.board.bell.notify_one();
             }
@@ -198,6 +228,8 @@ impl Drop for Ticket {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
 
     fn offered(board: &Arc<Board>, max_running: usize) -> Vec<(String, usize)> {
@@ -215,6 +247,20 @@ mod tests {
         assert_eq!(offered(&board, 10), [("b".into(), 2)]);
         permits.pop();
         assert_eq!(offered(&board, 10), [("a".into(), 1)]);
+    }
+
+    #[tokio::test]
+    async fn a_row_waits_for_a_full_lane_unless_that_has_a_backlog() {
+        let board = Board::new(Clock::default());
+        let first = board.enter("a", 1).await;
+        let mut second = Box::pin(board.enter("a", 1));
+        assert!(second.as_mut().now_or_never().is_none());
+        drop(first);
+        let second = second.await;
+        assert!(second.is_some());
+
+        board.announce("a");
+        assert!(matches!(board.enter("a", 1).now_or_never(), Some(None)));
     }
 
     #[test]

@@ -49,7 +49,7 @@ impl<'a> Journey<'a> {
             let Some(stage) = self.pipeline.stage(&self.progress.row.stage) else {
                 return self.end(Next::from(Step::Requeue)).await;
             };
-            if !self.enter_lane(stage, &mut permit) {
+            if !self.enter_lane(stage, &mut permit).await {
                 return self.end(Next::from(Step::Requeue)).await;
             }
             if stage.program.acts_outside && !self.runner.holds_lease_on(&self.progress.row) {
@@ -82,7 +82,7 @@ impl<'a> Journey<'a> {
     }
 
     /// Leaves in `permit` what is needed to run `stage`, and says whether that could be had.
-    fn enter_lane(&self, stage: &ConfiguredStage, permit: &mut Option<Permit>) -> bool {
+    async fn enter_lane(&self, stage: &ConfiguredStage, permit: &mut Option<Permit>) -> bool {
         let Some(limit) = stage.code.concurrency() else {
             *permit = None;
             return true;
@@ -90,8 +90,11 @@ impl<'a> Journey<'a> {
         let (board, message) = (&self.runner.board, &self.progress.row.message);
         let lane = self.pipeline.lane(&stage.name, message);
         if permit.as_ref().is_none_or(|permit| *permit.lane != lane) {
-            let gives_way = message.is_bulk() && board.has_backlog(&lane);
-            *permit = if gives_way { None } else { board.try_enter(&lane, limit) };
+            *permit = match message.is_bulk() {
+                true if board.has_backlog(&lane) => None,
+                true => board.try_enter(&lane, limit),
+                false => board.enter(&lane, limit).await,
+            };
         }
         permit.is_some() && !self.runner.stopping.is_cancelled()
     }
@@ -139,7 +142,11 @@ impl<'a> Journey<'a> {
             transition.transaction.wake_dispatchers();
         }
         let transaction = Arc::new(transition.transaction);
-        while let Err(error) = runner.store.commit(transaction.clone()).await {
+        let is_last = transition.rows.is_empty();
+        while let Err(error) = match is_last {
+            true => runner.store.commit_as_rider(transaction.clone()).await,
+            false => runner.store.commit(transaction.clone()).await,
+        } {
             outage.wait_out(error, id).await?;
         }
 
