@@ -101,7 +101,7 @@ fn a_thousand_messages_cause_one_look_up() -> TestResult {
         Vec::from_iter(clients.into_iter().map(|it| std::thread::spawn(move || submit(it))));
     senders.into_iter().try_for_each(|sender| sender.join().expect("a sender panicked"))?;
 
-    server.wait_for_rows_at("out", 1000)?;
+    server.wait_for_rows("stage = 'out'", 1000)?;
     assert_eq!(web.requests().len(), 1);
     Ok(())
 }

@@ -159,6 +159,33 @@ fn unpaid_mail_is_held_and_only_the_vouched_for_are_asked() -> TestResult {
     crate::support::wait_until("the released message", has_come)
 }
 
+#[test]
+fn the_state_has_the_deadline_and_paid_alone_passes() -> TestResult {
+    let wall = Paywall::start(
+        Engine::Sqlite,
+        "PAY_ONCE = no\nNEXT_STAGE = between\nREPLY_STAGE = out
+         [stage-between]\nPROGRAM = hold\nNEXT_STAGE = deliver",
+    )?;
+    let server = &wall.site.server;
+    let id = wall.write("sam@far.test", "ann@example.org", "Hello.")?;
+    let link = wall.next_link()?;
+    let waiting = server.wait_for_row(|row| row.id == id)?.state;
+    let deadline: jiff::Timestamp = serde_json::from_value(waiting["pay_deadline"].clone())?;
+    assert_eq!(wall.merchant.orders()[0]["pay_deadline"]["t_s"], deadline.as_second());
+    assert_eq!([waiting.get("paid"), waiting.get("spam")], [None; 2]);
+
+    wall.merchant.pay(&link)?;
+    wall.pass_time(MINUTE)?;
+    let mut state =
+        server.wait_for_row(|row| row.stage == "between" && row.status == "paused")?.state;
+    assert_eq!([&state["paid"], &state["spam"]], [true, false]);
+
+    state["spam"].take();
+    server.sql(&format!("UPDATE workqueue SET state = '{state}'"))?;
+    server.run(&["queue", "reroute", "--to-stage", "pay", &id])?;
+    wall.wait_for_trace(&id, "passes: it is paid for")
+}
+
 on_both_engines!(a_webhook_only_wakes_the_mail);
 fn a_webhook_only_wakes_the_mail(engine: Engine) -> TestResult {
     let wall = Paywall::start(engine, "PAY_ONCE = no")?;

@@ -195,7 +195,7 @@ fn a_kill_during_the_fan_out_misses_no_member(engine: Engine) -> TestResult {
     let mut site = Site::start(engine, &Vec::from_iter(members.iter().map(String::as_str)), &[])?;
     site.set("footer", "Tschüß")?;
     // There are more steps than hops, and the one for m0250 fails until the address is mended.
-    site.server.configure("[pepsi-dispatch]\nMAX_HOPS = 7")?;
+    site.server.configure("[pepsi-dispatch]\nMAX_HOPS = 7\n[stage-out]\nCONCURRENCY = 20")?;
     site.server.reload()?;
     let rename = |to: &str| {
         format!("UPDATE list_member SET address = '{to}' WHERE canonical = 'm0250@far.test'")
@@ -204,26 +204,23 @@ fn a_kill_during_the_fan_out_misses_no_member(engine: Engine) -> TestResult {
     site.remote.on("MAIL", Action::Stall);
     site.post(post("ada@lax.test", "everyone"))?;
 
+    // The 20 copies that stall in delivery may have got there without a commit.
+    let in_line = "stage = 'out' AND status = 'pending'";
+    site.server.wait_for_rows(in_line, 200 - 20)?;
     let halfway = site.server.wait_for_row(|row| row.status == "paused")?;
     assert_eq!(halfway.state["distribution"]["copies"], 200);
     site.server.sql(&rename("m0250@far.test"))?;
     site.server.run(&["queue", "retry", &halfway.id])?;
     site.server.kill_and_restart()?;
 
-    // One wait for all the copies would be a test of the machine's speed.
-    let milestones = || (0..members.len()).step_by(50);
-    for count in milestones() {
-        let signed = format!("SELECT 1 FROM workqueue WHERE stage = 'out' LIMIT 1 OFFSET {count}");
-        wait_until("more signed copies", || Ok(!site.server.sql(&signed)?.is_empty()))?;
-    }
-    let queued = site.server.wait_for_queue(|rows| rows.iter().all(|row| row.stage == "out"))?;
-    assert_eq!(queued.len(), members.len());
+    site.server.wait_for_rows(in_line, members.len() - 20)?;
+    site.server.wait_for_queue(|rows| rows.len() == members.len())?;
     assert_eq!(site.server.sql("SELECT COUNT(DISTINCT body_id) FROM body_chunk")?, ["1"]);
 
     site.server.send("ada@example.org", &[BO], "Subject: urgent\n\nHi.\n")?;
     site.server.wait_for_row(|row| row.rcpt_to == [BO] && row.status == "pending")?;
     site.remote.behave();
-    milestones().try_for_each(|count| site.remote.wait_for_messages(count).map(drop))?;
+    wait_for_count("deliveries", members.len() + 1, || Ok(site.remote.messages().len()))?;
     site.server.wait_for_empty_queue()?;
     let arrived = site.remote.messages();
     let reached: HashSet<_> = arrived.iter().flat_map(|it| &it.rcpt_to).collect();

@@ -82,10 +82,10 @@ impl TestServer {
         self.watch_queue("a matching queue", |rows| predicate(rows).then(|| rows.to_vec()))
     }
 
-    /// For more rows than are worth listing.
-    pub fn wait_for_rows_at(&self, stage: &str, goal: usize) -> TestResult {
-        let select = format!("SELECT COUNT(*) FROM workqueue WHERE stage = '{stage}'");
-        wait_for_count(&format!("rows at {stage}"), goal, || {
+    /// For more rows than are worth listing. `condition` is SQL.
+    pub fn wait_for_rows(&self, condition: &str, goal: usize) -> TestResult {
+        let select = format!("SELECT COUNT(*) FROM workqueue WHERE {condition}");
+        wait_for_count(&format!("rows with {condition}"), goal, || {
             Ok(self.sql(&select)?.concat().parse()?)
         })
     }
