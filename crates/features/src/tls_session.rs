@@ -16,6 +16,8 @@ use crate::hash::hex_digest;
 
 /// A peer's words are cut here.
 const MAX_TEXT_LENGTH: usize = 255;
+/// A peer that varies its words or its policy decides how many kinds of session it has.
+const MAX_COUNTS: u32 = 1000;
 
 /// One attempt to secure a connection, or to learn how to.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -151,13 +153,15 @@ pub async fn domains(store: &Store, day: Day) -> Result<Vec<Domain>> {
     store.query(sql!(select, day)).await?.iter_mut().map(Record::take_parsed).collect()
 }
 
-/// The counts of one day and domain. Those of one policy stand together.
+/// The highest counts of one day and domain. Those of one policy stand together.
 pub async fn counts(store: &Store, day: Day, domain: &Domain) -> Result<Vec<Count>> {
-    let select = "SELECT policy, failure, sessions FROM tls_session
-                  WHERE day = $1 AND domain = $2 ORDER BY policy, failure";
+    let select = "SELECT * FROM (SELECT policy, failure, sessions FROM tls_session
+                                 WHERE day = $1 AND domain = $2
+                                 ORDER BY sessions DESC, digest LIMIT $3) AS frequent
+                  ORDER BY policy, failure";
     let count = |mut record: Record| {
         let (policy, failure) = (record.take_json()?, record.take_json()?);
         Ok(Count { policy, failure, sessions: record.take()? })
     };
-    store.query(sql!(select, day, &**domain)).await?.into_iter().map(count).collect()
+    store.query(sql!(select, day, &**domain, MAX_COUNTS)).await?.into_iter().map(count).collect()
 }

@@ -32,15 +32,8 @@ impl Configuration {
     pub fn read(path: &Path) -> Result<Self, Problems> {
         let file = ConfigFile::read(path)?;
         let mut problems = Problems::default();
-        let sections = [
-            Pipeline::SECTIONS,
-            &[certificates::SECTION, mta_sts::SECTION],
-            ingress::SECTIONS,
-            keydisc::SECTIONS,
-            reports::SECTIONS,
-            web::SECTIONS,
-        ];
-        problems.absorb(file.check_sections(&sections.concat()));
+        let sections = Vec::from_iter(Self::docs().into_iter().map(|(section, _)| section));
+        problems.absorb(file.check_sections(&sections));
         let pipeline = problems.absorb(Pipeline::read(&file, pepsi_stages::PROGRAMS));
         // The pipeline has reported any fault in `[pepsi]`.
         let site = file.section(Site::SECTION).read::<Site>().ok();
@@ -57,7 +50,7 @@ impl Configuration {
         let ingress = site.zip(certificates.as_mut()).and_then(|(site, certificates)| {
             problems.absorb(ingress::Config::read(&file, &site, certificates))
         });
-        let keydisc = problems.absorb(keydisc::Config::from_file(&file));
+        let keydisc = problems.absorb(keydisc::Config::read(&file));
         let reports = problems.absorb(reports::Config::read(&file));
         let whole = || {
             let mut services = ServiceConfigs {
@@ -84,8 +77,8 @@ impl Configuration {
             certificates::Config::docs(),
             mta_sts::Policy::docs(),
             ingress::Config::docs(),
-            keydisc::Config::sections(),
-            reports::Config::sections(),
+            keydisc::Config::docs(),
+            reports::Config::docs(),
             web::Config::docs(),
         ]
         .concat();
@@ -99,15 +92,34 @@ pub async fn open_pipeline(path: &Path) -> Result<(Pipeline, Store)> {
     let file = ConfigFile::read(path)?;
     let pipeline = Pipeline::read(&file, pepsi_stages::PROGRAMS)?;
     privileges::drop_keeping_helper(&pipeline.site, &privileges::policy(&file, &pipeline.site))?;
-    let store = Store::open(pipeline.site.store_settings(&pipeline.options)).await?;
+    let store = Store::open_existing(pipeline.site.store_settings(&pipeline.options)).await?;
     Ok((pipeline, store))
 }
 
-/// The database alone, so that the queue can be seen while a stage's section is faulty.
+/// The database alone, so that the queue can be seen while a stage's section is faulty. It must
+/// exist, so that a mistyped `DATA_DIR` is an error.
 pub async fn open_store(path: &Path) -> Result<Store> {
     let (site, settings) = store_settings(&ConfigFile::read(path)?)?;
     privileges::drop_all(&site)?;
-    Ok(Store::open(settings).await?)
+    Ok(Store::open_existing(settings).await?)
+}
+
+/// The same for a command that adds something, as one may before the first start.
+pub async fn open_or_make_store(path: &Path) -> Result<Store> {
+    let (site, settings) = store_settings(&ConfigFile::read(path)?)?;
+    privileges::make_data_dir(&site)?;
+    privileges::drop_all(&site)?;
+    let is_new = settings.absence()?.is_some();
+    let store = Store::open(settings).await?;
+    if is_new {
+        let folder = site.data_dir.display();
+        eprintln!("warning: made a new database in {folder}; if you have one, correct DATA_DIR");
+    }
+    Ok(store)
+}
+
+pub fn read_site(path: &Path) -> Result<Site, Problems> {
+    ConfigFile::read(path)?.section(Site::SECTION).read()
 }
 
 /// Where the database is, from the two sections that say so.
@@ -115,14 +127,6 @@ pub fn store_settings(file: &ConfigFile) -> Result<(Site, pepsi_store::Settings)
     let site: Site = file.section(Site::SECTION).read()?;
     let settings = site.store_settings(&DispatchOptions::from_file(file)?);
     Ok((site, settings))
-}
-
-/// The same for a command that only reads, and so makes neither `DATA_DIR` nor a database.
-pub async fn open_existing_store(path: &Path) -> Result<Store> {
-    let file = ConfigFile::read(path)?;
-    let site: Site = file.section(Site::SECTION).read()?;
-    privileges::become_user(&site)?;
-    Ok(Store::open_existing(site.store_settings(&DispatchOptions::from_file(&file)?)).await?)
 }
 
 /// Whether a password stands in the file itself.

@@ -1,6 +1,7 @@
 //! Which user this process runs as, and which users its helper may act as.
 
 use std::fs::{self, DirBuilder};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::Path;
 
@@ -14,10 +15,10 @@ use pepsi_privilege::{Account, Policy, is_root};
 pub fn policy(file: &ConfigFile, site: &Site) -> Policy {
     let mut policy = Policy::default();
     for (_, section) in file.sections("stage-") {
-        let option = |wanted| section.options().find(|(name, _)| *name == wanted).map(|it| it.1);
-        let program = option("PROGRAM").unwrap_or_default().to_lowercase();
-        let is_in_home = option("MAILDIR").is_some_and(|maildir| maildir.starts_with("{home}"));
-        match option("USER") {
+        let program = section.get("PROGRAM").unwrap_or_default().to_lowercase();
+        let is_in_home =
+            section.get("MAILDIR").is_some_and(|maildir| maildir.starts_with("{home}"));
+        match section.get("USER") {
             Some(user) if user != "{user}" => policy.named_users.extend([user.to_owned()]),
             None if !is_in_home && !program.ends_with("dot-forward") => {}
             _ => policy.min_uid = Some(site.min_uid),
@@ -26,31 +27,27 @@ pub fn policy(file: &ConfigFile, site: &Site) -> Policy {
     policy
 }
 
-/// For a process that runs stages: becomes `USER`, and leaves the helper behind.
-pub fn drop_keeping_helper(site: &Site, policy: &Policy) -> Result<()> {
-    pepsi_privilege::configure(policy);
-    Ok(user_to_become(site)?.map_or(Ok(()), pepsi_privilege::drop_to)?)
+/// Makes `DATA_DIR` for `USER`, who may have no right to do so.
+pub fn make_data_dir(site: &Site) -> Result<()> {
+    let folder = &site.data_dir;
+    let made = user_to_become(site).map_or(Ok(()), |user| hand_over(folder, user));
+    made.with_context(|| format!("DATA_DIR {}", folder.display()))
 }
 
-/// The same for a rehearsal, which must not make `DATA_DIR`.
-pub fn drop_leaving_no_trace(site: &Site, policy: &Policy) -> Result<()> {
+/// For a process that runs stages: becomes `USER`, and leaves the helper behind.
+pub fn drop_keeping_helper(site: &Site, policy: &Policy) -> io::Result<()> {
     pepsi_privilege::configure(policy);
-    Ok(site.user.as_ref().filter(|_| is_root()).map_or(Ok(()), pepsi_privilege::drop_to)?)
+    user_to_become(site).map_or(Ok(()), pepsi_privilege::drop_to)
 }
 
 /// For a command: becomes `USER`, so as to leave no file of root's in `DATA_DIR`.
-pub fn drop_all(site: &Site) -> Result<()> {
-    Ok(user_to_become(site)?.map_or(Ok(()), Account::assume)?)
+pub fn drop_all(site: &Site) -> io::Result<()> {
+    user_to_become(site).map_or(Ok(()), Account::assume)
 }
 
-/// The same without seeing to `DATA_DIR`.
-pub fn become_user(site: &Site) -> Result<()> {
-    Ok(site.user.as_ref().filter(|_| is_root()).map_or(Ok(()), Account::assume)?)
-}
-
-/// For a command that needs root again: acts as `USER` until the result is dropped.
-pub fn act_as_user(site: &Site) -> Result<Option<ActingAsUser>> {
-    let Some(user) = user_to_become(site)? else { return Ok(None) };
+/// For a command that needs root again: acts as `user` until the result is dropped.
+pub fn act_as(user: Option<&Account>) -> io::Result<Option<ActingAsUser>> {
+    let Some(user) = user.filter(|_| is_root()) else { return Ok(None) };
     let acting = ActingAsUser(Gid::effective());
     setegid(user.gid.into()).and_then(|()| seteuid(user.uid.into()))?;
     Ok(Some(acting))
@@ -81,11 +78,8 @@ pub fn check(site: &Site, policy: &Policy) -> Result<()> {
     Ok(())
 }
 
-fn user_to_become(site: &Site) -> Result<Option<&Account>> {
-    let Some(user) = site.user.as_ref().filter(|_| is_root()) else { return Ok(None) };
-    let folder = &site.data_dir;
-    hand_over(folder, user).with_context(|| format!("DATA_DIR {}", folder.display()))?;
-    Ok(Some(user))
+fn user_to_become(site: &Site) -> Option<&Account> {
+    site.user.as_ref().filter(|_| is_root())
 }
 
 /// A folder with files in it is left alone: a mistyped `DATA_DIR` must not give away `/var/lib`.

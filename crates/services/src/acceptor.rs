@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
-use pepsi_config::Invalid;
+use pepsi_config::{Invalid, options};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
+use crate::networks;
 use crate::socket::{Endpoint, FileMode, Socket, Stream};
 
 /// The wait after a failure to accept, which would otherwise recur at once.
@@ -22,11 +23,24 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 const START_PATIENCE: Duration = Duration::from_secs(5);
 const BIND_PAUSE: Duration = Duration::from_millis(20);
 
+options! {
+    /// What the section of every listener has.
+    pub struct SocketOptions {
+        /// Where to listen. `[::]` serves IPv4 too, unless another listener does on that port.
+        pub listen: Endpoint,
+        /// The permissions of a UNIX socket.
+        socket_mode: FileMode = "0666",
+    }
+}
+
 /// A listener's section of the configuration.
 pub trait Rules: Send + Sync + 'static {
     fn name(&self) -> &str;
-    fn endpoint(&self) -> &Endpoint;
-    fn socket_mode(&self) -> FileMode;
+    fn socket(&self) -> &SocketOptions;
+
+    fn endpoint(&self) -> &Endpoint {
+        &self.socket().listen
+    }
 }
 
 /// Sockets that are bound, but not yet served.
@@ -97,7 +111,7 @@ impl<L: Rules> Acceptor<L> {
     fn update(&self, listener: &Arc<L>) {
         self.rules.send_replace(listener.clone());
         if let Endpoint::Unix(path) = listener.endpoint()
-            && let Err(error) = listener.socket_mode().apply(path)
+            && let Err(error) = listener.socket().socket_mode.apply(path)
         {
             warn!(listener = %listener.name(), %error, "cannot set SOCKET_MODE");
         }
@@ -111,21 +125,21 @@ impl<L: Rules> Acceptor<L> {
     }
 }
 
-/// What is wrong with a further listener on `endpoint`.
-pub fn clash<L: Rules>(listeners: &[Arc<L>], endpoint: &Endpoint) -> Option<Invalid> {
-    let twin = listeners.iter().find(|listener| listener.endpoint() == endpoint)?;
-    Some(Invalid::new("LISTEN", format!("the listener {} has this address too", twin.name())))
-}
-
-/// Checks the option `PROXY_FROM`.
-pub fn check_proxies(proxies: &[IpNet], endpoint: &Endpoint) -> Result<(), Invalid> {
-    if let Some(all) = proxies.iter().find(|network| network.prefix_len() == 0) {
-        return Err(Invalid::new("PROXY_FROM", format!("{all} lets everyone pose as anyone")));
+impl SocketOptions {
+    /// Checks them beside the option `PROXY_FROM`, and against the listeners read `earlier`.
+    pub fn check<L: Rules>(&self, proxies: &[IpNet], earlier: &[Arc<L>]) -> Result<(), Invalid> {
+        networks::refuse_everyone("PROXY_FROM", proxies, "pose as anyone")?;
+        if !proxies.is_empty() && matches!(self.listen, Endpoint::Unix(_)) {
+            return Err(Invalid::new("PROXY_FROM", "the peers of a UNIX socket have no address"));
+        }
+        let twin = earlier.iter().find(|listener| *listener.endpoint() == self.listen);
+        twin.map_or(Ok(()), |twin| {
+            Err(Invalid::new(
+                "LISTEN",
+                format!("the listener {} has this address too", twin.name()),
+            ))
+        })
     }
-    if !proxies.is_empty() && matches!(endpoint, Endpoint::Unix(_)) {
-        return Err(Invalid::new("PROXY_FROM", "the peers of a UNIX socket have no address"));
-    }
-    Ok(())
 }
 
 /// Binds the TCP listeners ahead of the start. UNIX sockets wait, so as to belong to `USER`.
@@ -145,7 +159,7 @@ fn bind<L: Rules>(
             continue;
         }
         let open = || match endpoint {
-            Endpoint::Unix(path) => Socket::unix(path, listener.socket_mode()),
+            Endpoint::Unix(path) => Socket::unix(path, listener.socket().socket_mode),
             Endpoint::Tcp(address) => {
                 let serves_v4 = |other: &Arc<L>| match other.endpoint() {
                     Endpoint::Tcp(SocketAddr::V4(v4)) => v4.port() == address.port(),

@@ -18,8 +18,9 @@ use pepsi_pipeline::{Intake, Pipeline, compute};
 use pepsi_store::{Store, Transaction, later};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
-pub const SECTIONS: &[&str] = &["pepsi-keydisc"];
+const SECTION: &str = "pepsi-keydisc";
 
 const CONCURRENCY: usize = 32;
 /// So many keys are taken from one answer.
@@ -60,8 +61,8 @@ options! {
 }
 
 impl Config {
-    pub fn from_file(file: &ConfigFile) -> Result<Self, Problems> {
-        let section = file.section(SECTIONS[0]);
+    pub fn read(file: &ConfigFile) -> Result<Self, Problems> {
+        let section = file.section(SECTION);
         let config: Self = section.read()?;
         match &config.vks {
             Some(url) if !url.starts_with("https://") && !url.starts_with("http://") => {
@@ -73,21 +74,21 @@ impl Config {
         }
     }
 
-    pub fn sections() -> Vec<(&'static str, Vec<OptionDoc>)> {
-        vec![(SECTIONS[0], Self::docs())]
+    pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
+        vec![(SECTION, <Self as Options>::docs())]
     }
 }
 
 /// Dropping it stops the service.
 pub struct KeyDiscovery {
     config: watch::Sender<Config>,
-    _task: JoinSet<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl KeyDiscovery {
     pub fn start(config: Config, intake: Intake) -> Self {
         let (config, current) = watch::channel(config);
-        Self { config, _task: JoinSet::from_iter([serve(current, intake)]) }
+        Self { config, _task: AbortOnDropHandle::new(tokio::spawn(serve(current, intake))) }
     }
 
     pub fn reload(&self, config: Config) {

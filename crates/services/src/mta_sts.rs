@@ -7,7 +7,7 @@ use pepsi_config::{ConfigFile, Invalid, OptionDoc, Options, Problems, options};
 use pepsi_net::mta_sts::{HostPattern, MAX_AGE, Mode};
 use pepsi_pipeline::Site;
 
-pub const SECTION: &str = "pepsi-mta-sts";
+const SECTION: &str = "pepsi-mta-sts";
 
 options! {
     struct PolicyOptions {

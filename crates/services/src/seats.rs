@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pepsi_mail::Status;
 use pepsi_smtp::Reply;
+
+use crate::networks::network_of;
 
 const FULL: Reply = Reply::fixed(421, Status::new(4, 3, 2), "Too many connections, try later");
 const CLIENT_FULL: Reply =
@@ -70,14 +72,6 @@ impl Drop for Seat {
                 count.remove();
             }
         }
-    }
-}
-
-/// One IPv6 host commonly commands a whole /64.
-pub fn network_of(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V4(_) => address,
-        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
     }
 }
 

@@ -10,7 +10,7 @@ use std::{fmt, io};
 use pepsi_config::value;
 use socket2::{Domain, SockAddr, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener, UnixStream};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -28,6 +28,15 @@ value!(Endpoint, "IP address and port, or unix:path", |text, context| {
         None => SocketAddr::parse(text, context).map(Self::Tcp),
     }
 });
+
+impl Endpoint {
+    pub async fn connect(&self) -> io::Result<Stream> {
+        Ok(match self {
+            Self::Tcp(address) => Box::new(TcpStream::connect(address).await?),
+            Self::Unix(path) => Box::new(UnixStream::connect(path).await?),
+        })
+    }
+}
 
 /// The permission bits of a socket file.
 #[derive(Debug, Clone, Copy)]

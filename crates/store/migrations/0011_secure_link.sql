@@ -2,7 +2,7 @@
 CREATE TABLE secure_link (
     -- A digest of the token.
     id           TEXT PRIMARY KEY,
-    queue_id     TEXT NOT NULL,
+    queue_id     BIGINT NOT NULL,
     sender       TEXT NOT NULL,
     recipient    TEXT NOT NULL,
     created_at   BIGINT NOT NULL,

@@ -6,7 +6,7 @@ use pepsi_pipeline::Pipeline;
 use pepsi_pipeline::operator::{Action, Refusal};
 use pepsi_store::{Error, Found, QueueId, Row, Status, Store};
 
-use super::Selection;
+use super::{Pages, Selection};
 
 /// How often a row is read again because the server changed it meanwhile.
 const TRIES: usize = 5;
@@ -20,7 +20,17 @@ pub struct Change<'a> {
     pub pipeline: &'a Pipeline,
 }
 
-impl Change<'_> {
+impl<'a> Change<'a> {
+    /// Without `up_to`, they end at the row that is newest now, and so leave out the reports that the
+    /// change itself causes.
+    pub async fn pages(&self) -> Result<Pages<'a>, Error> {
+        let mut pages = self.selection.pages(self.store);
+        if self.selection.up_to.is_none() {
+            pages.up_to = self.store.newest_row().await?;
+        }
+        Ok(pages)
+    }
+
     /// How many of `rows` were changed, and why each other one was not. After an error, further
     /// pages would fare no better.
     pub async fn apply(

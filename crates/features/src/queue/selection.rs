@@ -28,7 +28,7 @@ pub struct Selection {
     pub older_than: Option<Duration>,
     /// Only higher ids.
     pub after: Option<QueueId>,
-    /// No higher id. Without it, the newest row's: that leaves out the reports that a change causes.
+    /// No higher id.
     pub up_to: Option<QueueId>,
 }
 
@@ -49,7 +49,7 @@ pub enum Party {
 /// The selected rows in the order of their ids, a page at a time.
 pub struct Pages<'a> {
     /// The last id that was looked at.
-    pub after: QueueId,
+    after: QueueId,
     pub up_to: QueueId,
     /// The ids that were named, but are not in the queue.
     pub missing: Vec<QueueId>,
@@ -62,27 +62,20 @@ pub struct Pages<'a> {
 }
 
 impl Selection {
-    /// For a listing, which must not seem empty because a row has just made way for a newer one.
-    pub fn with_newer_rows(self) -> Self {
-        Self { up_to: Some(QueueId(i64::MAX)), ..self }
-    }
-
-    pub async fn pages<'a>(&'a self, store: &'a Store) -> Result<Pages<'a>> {
-        let up_to = match self.up_to {
-            Some(id) => id,
-            None => store.newest_row().await?.unwrap_or(QueueId(0)),
-        };
-        let (after, missing) = (self.after.unwrap_or(QueueId(0)), Vec::new());
-        Ok(Pages {
+    /// It also gives the rows that are made meanwhile, so a row that makes way for a newer one does
+    /// not leave the queue looking empty.
+    pub fn pages<'a>(&'a self, store: &'a Store) -> Pages<'a> {
+        let after = self.after.unwrap_or(QueueId(0));
+        Pages {
             after,
-            up_to,
-            missing,
+            up_to: self.up_to.unwrap_or(QueueId(i64::MAX)),
+            missing: Vec::new(),
             selection: self,
             began: store.now(),
             stretch_end: after,
             store,
             is_finished: false,
-        })
+        }
     }
 
     /// The conditions that the database can test.

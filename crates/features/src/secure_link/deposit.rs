@@ -61,7 +61,7 @@ impl Issuer {
             let (token, passcode) = (Token::new()?, Passcode::new()?);
             let link = Link {
                 id: token.id(),
-                queue_id: queue_id.to_string(),
+                queue_id,
                 sender: sender.clone(),
                 recipient: recipient.clone(),
                 created_at: now,

@@ -19,7 +19,7 @@ pub use deposit::{Deposit, Issuer, Notices};
 use jiff::Timestamp;
 use pepsi_config::{StageName, options};
 use pepsi_mail::Address;
-use pepsi_store::{Record, Result, Store, Transaction, Value, sql};
+use pepsi_store::{QueueId, Record, Result, Store, Transaction, Value, sql};
 pub use secrets::{Passcode, Token};
 use serde::Serialize;
 pub use visit::{Attempt, Download, Visit};
@@ -42,7 +42,7 @@ options! {
 pub struct Link {
     pub id: String,
     /// The row that the message was, for `pepsi trace`.
-    pub queue_id: String,
+    pub queue_id: QueueId,
     pub sender: Address,
     pub recipient: Address,
     pub created_at: Timestamp,
@@ -87,7 +87,7 @@ impl Link {
         transaction.push(sql!(
             "INSERT INTO secure_link VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
             &self.id,
-            &self.queue_id,
+            self.queue_id,
             self.sender.as_str(),
             self.recipient.as_str(),
             self.created_at,

@@ -253,10 +253,7 @@ async fn is_one_organisation(
 }
 
 /// RFC 9989 §4.10.2. Where nothing is published at or above `domain`, that is `domain` itself.
-pub async fn organisational_domain(
-    lookups: &Lookups,
-    domain: &Domain,
-) -> Result<Domain, Unanswered> {
+async fn organisational_domain(lookups: &Lookups, domain: &Domain) -> Result<Domain, Unanswered> {
     Ok(organisation_in(&walk(lookups, domain).await?, domain))
 }
 

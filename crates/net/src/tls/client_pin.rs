@@ -1,6 +1,7 @@
 //! Knows clients by their certificates, with no authority and no expiry: the pin is the trust.
 
 use aws_lc_rs::digest::{SHA256, digest};
+use data_encoding::HEXLOWER_PERMISSIVE;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -13,9 +14,8 @@ use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 pub struct ClientPin(Vec<u8>);
 
 pepsi_config::value!(ClientPin, "SHA-256 fingerprint", |text| {
-    let digits: Option<Vec<_>> = text.replace(':', "").chars().map(|c| c.to_digit(16)).collect();
-    let bytes = |digits: Vec<u32>| digits.chunks(2).map(|d| (d[0] * 16 + d[1]) as u8).collect();
-    let pin = digits.filter(|digits| digits.len() == 64).map(bytes).map(Self);
+    let bytes = HEXLOWER_PERMISSIVE.decode(text.replace(':', "").as_bytes()).ok();
+    let pin = bytes.filter(|bytes| bytes.len() == SHA256.output_len()).map(Self);
     pin.ok_or_else(|| format!("{text:?} is not a SHA-256 fingerprint of 64 hexadecimal digits"))
 });
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use jiff::Timestamp;
 use pepsi_mail::Domain;
 use pepsi_services::certificates::{Source, Status};
@@ -11,37 +11,43 @@ use pepsi_services::certificates::{Source, Status};
 use crate::configuration::{self, Configuration};
 use crate::{output, say};
 
-#[derive(Args)]
-pub struct Arguments {
-    /// Print an object on each line
-    #[arg(long)]
-    json: bool,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
-
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
+    /// List the certificates, and how their orders stand
+    List {
+        /// Print an object on each line
+        #[arg(long)]
+        json: bool,
+    },
     /// Have the running server order a name's certificate now
     Renew { name: Domain },
 }
 
-impl Arguments {
+impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
-        let certificates = Configuration::read(path)?.services.certificates;
-        let store = configuration::open_store(path).await?;
-        if let Some(Command::Renew { name }) = self.command {
-            let is_known = certificates.renew(&store, &name).await?;
-            ensure!(is_known, "{name} gets no certificate by ACME; see [pepsi-acme] NAMES");
-            return Ok(say!(
-                "The order for {name} is due now. `pepsi certificates` shows its result."
-            )?);
-        }
-        let all = certificates.status(&store).await?;
-        match self.json {
-            true => all.iter().try_for_each(output::json)?,
-            false if all.is_empty() => say!("No listener uses TLS.")?,
-            false => show(&all, store.now())?,
+        let Configuration { pipeline, services, .. } = Configuration::read(path)?;
+        let clock = pipeline.site.store_settings(&pipeline.options).clock;
+        let certificates = services.certificates;
+        let open = || configuration::open_store(path);
+        match self {
+            Self::List { json } => {
+                let all = match certificates.acme_names() {
+                    [] => certificates.status_of_files(),
+                    _ => certificates.status(&open().await?).await?,
+                };
+                match json {
+                    true => all.iter().try_for_each(output::json)?,
+                    false if all.is_empty() => say!("No listener uses TLS.")?,
+                    false => show(&all, clock.now())?,
+                }
+            }
+            Self::Renew { name } => {
+                let is_known = certificates.renew(&open().await?, &name).await?;
+                ensure!(is_known, "{name} gets no certificate by ACME; see [pepsi-acme] NAMES");
+                say!(
+                    "The order for {name} is due now. `pepsi certificates list` shows its result."
+                )?;
+            }
         }
         Ok(())
     }

@@ -8,10 +8,10 @@ use clap::{Args, Subcommand};
 use pepsi_config::{ConfigFile, Value};
 use pepsi_mail::Domain;
 use pepsi_net::dkim::{Algorithm, PrivateKey, Selector, Signer};
-use pepsi_pipeline::{Pipeline, Site};
+use pepsi_pipeline::Pipeline;
 use serde_json::json;
 
-use crate::{output, say};
+use crate::{configuration, output, privileges, say};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -60,7 +60,7 @@ impl Command {
 impl Generate {
     fn run(self, path: &Path) -> Result<()> {
         // Only `[pepsi]`, and only if needed: the stages may already name the keys to be made.
-        let site = || ConfigFile::read(path)?.section(Site::SECTION).read::<Site>();
+        let site = || configuration::read_site(path);
         let domains = match self.domains.is_empty() {
             true => site()?.sending_domains().to_vec(),
             false => self.domains,
@@ -69,7 +69,8 @@ impl Generate {
             Some(folder) => path::absolute(folder)?,
             None => {
                 let site = site()?;
-                crate::privileges::drop_all(&site)?;
+                privileges::make_data_dir(&site)?;
+                privileges::drop_all(&site)?;
                 site.data_dir.join("dkim")
             }
         };

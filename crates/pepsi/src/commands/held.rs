@@ -75,7 +75,7 @@ impl Command {
 }
 
 async fn list(path: &Path, recipient: Option<Address>, json: bool) -> Result<()> {
-    let store = configuration::open_existing_store(path).await?;
+    let store = configuration::open_store(path).await?;
     let mailbox = recipient.as_ref().map(Address::mailbox);
     let (mut before, mut rows) = (None, Vec::new());
     loop {

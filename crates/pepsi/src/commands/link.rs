@@ -25,7 +25,7 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
-        let store = configuration::open_existing_store(path).await?;
+        let store = configuration::open_store(path).await?;
         match self {
             Self::List { address, json } => {
                 let mut links = Link::all(&store).await?;
@@ -60,5 +60,12 @@ fn row(link: Link) -> [String; 6] {
         (_, None) => "unopened",
     };
     let (sender, recipient) = (link.sender.to_string(), link.recipient.to_string());
-    [link.id, link.queue_id, sender, recipient, status.into(), output::time(link.expires_at)]
+    [
+        link.id,
+        link.queue_id.to_string(),
+        sender,
+        recipient,
+        status.into(),
+        output::time(link.expires_at),
+    ]
 }

@@ -14,6 +14,8 @@ const TEMPLATE: &str = include_str!("local.conf");
 const USUAL_PORT: u16 = 2525;
 
 pub async fn serve(folder: &Path) -> Result<()> {
+    // The advice is for another terminal, which may be in another folder.
+    let (folder, program) = (&std::path::absolute(folder)?, std::env::current_exe()?);
     let path = folder.join("pepsi.conf");
     if !path.exists() {
         let text = TEMPLATE.replace("@PORT@", &free_port()?.to_string());
@@ -23,9 +25,8 @@ pub async fn serve(folder: &Path) -> Result<()> {
     let server = Server::start(&path, Service::ALL).await?;
 
     let listener = ConfigFile::read(&path)?.section("pepsi-ingress-listener-local");
-    if let Some((_, address)) = listener.options().find(|(name, _)| *name == "LISTEN") {
-        let program = std::env::args().next().unwrap_or_else(|| "pepsi".into());
-        let (folder, path) = (folder.display(), path.display());
+    if let Some(address) = listener.get("LISTEN") {
+        let (program, folder, path) = (program.display(), folder.display(), path.display());
         say!(
             "
 Pepsi listens on {address}, as {path} says. In another terminal, send a message:

@@ -13,7 +13,6 @@ mod keys;
 mod link;
 mod list;
 mod local;
-mod looking;
 mod manuals;
 mod queue;
 mod records;
@@ -87,8 +86,9 @@ pub enum Command {
         #[arg(long, value_name = "URL", env = "PEPSI_MIGRATE_TO", hide_env_values = true)]
         to: String,
     },
-    /// Show the listeners' certificates, or renew one now
-    Certificates(certificates::Arguments),
+    /// List the listeners' certificates, or renew one now
+    #[command(subcommand)]
+    Certificates(certificates::Command),
     /// Check the configuration, draw its pipeline, or print its reference
     #[command(subcommand)]
     Config(config::Command),
@@ -156,9 +156,6 @@ pub enum Command {
 impl Command {
     pub async fn run(self, config: Option<PathBuf>) -> Result<()> {
         let path = config.as_deref().unwrap_or(DEFAULT_PATH.as_ref());
-        if looking::finds_no_database(&self, path)? {
-            return Ok(());
-        }
         match self {
             Self::Init(arguments) => init::run(*arguments, path).await,
             Self::Doctor(arguments) => arguments.run(path).await,
@@ -166,7 +163,7 @@ impl Command {
             Self::Serve { local: Some(folder) } => {
                 ensure!(
                     config.is_none(),
-                    "--local has its own configuration, so -c cannot be given"
+                    "--local has its own configuration, so give neither -c nor PEPSI_CONFIG"
                 );
                 local::serve(&folder).await
             }
@@ -180,7 +177,7 @@ impl Command {
             Self::Backup { file } => backup::run(path, &file).await,
             Self::Restore { file } => backup::restore::run(path, &file).await,
             Self::Migrate { to } => backup::migrate::run(path, &to).await,
-            Self::Certificates(arguments) => arguments.run(path).await,
+            Self::Certificates(command) => command.run(path).await,
             Self::Config(command) => command.run(path),
             Self::Dkim(command) => command.run(path),
             Self::Explain(arguments) => arguments.run(path).await,

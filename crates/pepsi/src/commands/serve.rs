@@ -47,8 +47,13 @@ impl Server {
         log_warnings(&pipeline);
         privileges::check(&pipeline.site, &policy)?;
         configs.bind_ports(wanted)?;
+        privileges::make_data_dir(&pipeline.site)?;
         privileges::drop_keeping_helper(&pipeline.site, &policy)?;
-        let store = Store::open(pipeline.site.store_settings(&pipeline.options)).await?;
+        let settings = pipeline.site.store_settings(&pipeline.options);
+        if settings.absence()?.is_some() {
+            tracing::info!("making a new database in {}", settings.data_dir.display());
+        }
+        let store = Store::open(settings).await?;
         pipeline.prepare(&store).await?;
         let pipeline = SharedPipeline::new(pipeline);
         let path = std::path::absolute(path)?;

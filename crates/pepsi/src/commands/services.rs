@@ -88,13 +88,13 @@ impl Running {
                 Some(Certificates::new(intake.clone(), self.monitor.clone(), runs_web));
         }
         let prepared = self.prepare_certificates(configs.certificates).await?;
-        let has_console = wanted.contains(&Service::Web) && configs.web.has_console();
+        let has_console = runs_web && configs.web.has_console();
         self.sampler = Some(Sampler::start(intake.clone(), has_console));
         if wanted.contains(&Service::Ingress) {
             self.ingress =
                 Some(Ingress::start(configs.ingress, intake.clone(), self.monitor.clone()).await?);
         }
-        if wanted.contains(&Service::Web) {
+        if runs_web {
             self.web = Some(Web::start(configs.web, intake.clone(), self.monitor.clone()).await?);
         }
         self.apply_certificates(prepared);
@@ -144,10 +144,7 @@ impl Running {
     /// The dispatcher last, so that what the others still queue can still be delivered.
     pub async fn stop(self) {
         self.monitor.announce_stop();
-        drop((self.certificates, self.keydisc, self.digests));
-        if let Some(reporter) = self.reporter {
-            reporter.stop().await;
-        }
+        drop((self.certificates, self.keydisc, self.digests, self.reporter));
         if let Some(ingress) = self.ingress {
             ingress.stop().await;
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result};
 use clap::Subcommand;
-use pepsi_config::{ConfigFile, Value};
+use pepsi_config::Value;
 use pepsi_features::settings::{Catalogue, Change, Definition, Scope, Setting};
 use pepsi_pipeline::Site;
 use serde_json::json;
@@ -54,12 +54,13 @@ pub enum Command {
 impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
         let catalogue = Catalogue::of(pepsi_stages::PROGRAMS);
-        let site: Site = ConfigFile::read(path)?.section(Site::SECTION).read()?;
+        let site = configuration::read_site(path)?;
         let open = || configuration::open_store(path);
         match self {
             Self::Set { address, name, value } => {
                 let change = catalogue.change(&name, Some(&value)).map_err(Error::msg)?;
-                open().await?.execute(change.statement(&address)).await?;
+                let store = configuration::open_or_make_store(path).await?;
+                store.execute(change.statement(&address)).await?;
                 if !site.sending_domains().iter().any(|domain| **domain == *address.domain()) {
                     eprintln!("warning: {} is not one of DOMAINS", address.domain());
                 }

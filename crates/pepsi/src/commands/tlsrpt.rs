@@ -34,7 +34,7 @@ impl Command {
         let Self::Show { day, domain, json } = self;
         let file = ConfigFile::read(path)?;
         let author = reports::Config::read(&file)?.author(&file.section(Site::SECTION).read()?);
-        let store = configuration::open_existing_store(path).await?;
+        let store = configuration::open_store(path).await?;
         let day = day.unwrap_or_else(|| Day::of(store.now()));
         let mut domains = tls_session::domains(&store, day).await?;
         domains.retain(|each| domain.as_ref().is_none_or(|wanted| wanted == each));

@@ -18,14 +18,14 @@ pub struct Arguments {
     /// Look at this many of the newest matches
     #[arg(long, default_value_t = 20)]
     limit: usize,
-    /// Print one JSON object for each event
+    /// Print an object on each line, for each event
     #[arg(long)]
     json: bool,
 }
 
 impl Arguments {
     pub async fn run(self, path: &Path) -> Result<()> {
-        let store = configuration::open_existing_store(path).await?;
+        let store = configuration::open_store(path).await?;
         let search =
             Search { text: &self.text, before: None, limit: self.limit, patience: Duration::MAX };
         let (matches, _) = search.run(&store).await?;

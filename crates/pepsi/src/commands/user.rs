@@ -11,8 +11,7 @@ use clap::Subcommand;
 use pepsi_config::{ConfigFile, Value};
 use pepsi_features::account::{self, Account, Login, PasswordHash, import};
 use pepsi_mail::{Address, Domain};
-use pepsi_pipeline::Site;
-use pepsi_store::{Error, Store, Transaction};
+use pepsi_store::{Error, Statement, Store, Transaction};
 use serde_json::json;
 
 use crate::{configuration, output, say};
@@ -68,48 +67,45 @@ pub struct Named {
 
 impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
-        let site: Site = ConfigFile::read(path)?.section(Site::SECTION).read()?;
-        let store = &configuration::open_store(path).await?;
-        let one = |statement| Transaction::from_iter([statement]);
+        let open = || configuration::open_store(path);
+        let change = async |login: &Login, statement: Statement, done: &str| {
+            commit(&open().await?, login, Transaction::from_iter([statement]), done).await
+        };
         match self {
-            Self::Add { login, address, admin } => add(store, &site, login, address, admin).await,
+            Self::Add { login, address, admin } => add(path, login, address, admin).await,
             Self::Passwd(Named { login }) => {
+                let store = &open().await?;
                 account::find(store, &login).await?.with_context(|| no_account(&login))?;
                 let update = account::set_password(&login, &ask_password().await?);
-                change(store, &login, one(update), "Changed the password of").await
+                commit(store, &login, Transaction::from_iter([update]), "Changed the password of")
+                    .await
             }
             Self::Remove(Named { login }) => {
-                change(store, &login, account::remove(&login), "Removed").await
+                commit(&open().await?, &login, account::remove(&login), "Removed").await
             }
             Self::Disable(Named { login }) => {
-                change(store, &login, one(account::set_enabled(&login, false)), "Disabled").await
+                change(&login, account::set_enabled(&login, false), "Disabled").await
             }
             Self::Enable(Named { login }) => {
-                change(store, &login, one(account::set_enabled(&login, true)), "Enabled").await
+                change(&login, account::set_enabled(&login, true), "Enabled").await
             }
             Self::Promote(Named { login }) => {
-                change(store, &login, one(account::set_admin(&login, true)), "Promoted").await
+                change(&login, account::set_admin(&login, true), "Promoted").await
             }
             Self::Demote(Named { login }) => {
-                change(store, &login, one(account::set_admin(&login, false)), "Demoted").await
+                change(&login, account::set_admin(&login, false), "Demoted").await
             }
-            Self::List { json } => list(store, json).await,
-            Self::Import { file, domain } => {
-                import(store, &file, domain.as_ref().unwrap_or(site.main_domain())).await
-            }
+            Self::List { json } => list(&open().await?, json).await,
+            Self::Import { file, domain } => import(path, &file, domain.as_ref()).await,
         }
     }
 }
 
-async fn add(
-    store: &Store,
-    site: &Site,
-    login: Login,
-    address: Option<Address>,
-    is_admin: bool,
-) -> Result<()> {
+async fn add(path: &Path, login: Login, address: Option<Address>, is_admin: bool) -> Result<()> {
+    let site = configuration::read_site(path)?;
     let address = address.or_else(|| login.address_at(site.main_domain()));
     let address = address.with_context(|| format!("{login} is no address; give --address"))?;
+    let store = &configuration::open_or_make_store(path).await?;
     ensure!(account::find(store, &login).await?.is_none(), "the account {login} exists already");
     let (password, created_at) = (ask_password().await?, store.now());
     let account = Account { login, address, is_enabled: true, password, created_at, is_admin };
@@ -125,7 +121,7 @@ async fn add(
     Ok(())
 }
 
-async fn change(store: &Store, login: &Login, writes: Transaction, done: &str) -> Result<()> {
+async fn commit(store: &Store, login: &Login, writes: Transaction, done: &str) -> Result<()> {
     match store.commit(writes).await {
         Err(Error::Guard) => bail!(no_account(login)),
         result => result?,
@@ -164,9 +160,13 @@ async fn list(store: &Store, as_json: bool) -> Result<()> {
 }
 
 /// Leaves existing accounts alone, so that it can be run again.
-async fn import(store: &Store, file: &Path, domain: &Domain) -> Result<()> {
-    let read = import::read(file, domain, store.now()).await?;
+async fn import(path: &Path, file: &Path, domain: Option<&Domain>) -> Result<()> {
+    let (site, settings) = configuration::store_settings(&ConfigFile::read(path)?)?;
+    // Before root is given up, since nobody else may read /etc/shadow.
+    let read =
+        import::read(file, domain.unwrap_or(site.main_domain()), settings.clock.now()).await?;
     ensure!(!read.accounts.is_empty(), "{} has no login with a password", file.display());
+    let store = &configuration::open_or_make_store(path).await?;
     let existing = account::list(store).await?;
     let logins: HashSet<_> = existing.iter().map(|account| &account.login).collect();
     let (old, new): (Vec<_>, Vec<_>) =

@@ -6,11 +6,10 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use pepsi_config::{ConfigFile, Problems, Value};
+use pepsi_config::{Problems, Value};
 use pepsi_features::roster;
 use pepsi_features::whitelist::{self, Entry, ListName, Row, Sender, sent};
 use pepsi_mail::Domain;
-use pepsi_pipeline::Site;
 use pepsi_store::Store;
 
 use crate::{configuration, output, progress, say};
@@ -68,7 +67,7 @@ impl Command {
         let open = || configuration::open_store(config);
         match self {
             Self::Add { owner, sender, conditions } => {
-                let store = open().await?;
+                let store = configuration::open_or_make_store(config).await?;
                 let entry = conditions.entry(sender);
                 store.commit(whitelist::add(&owner, &entry, store.now())).await?;
                 warn_if_foreign(&owner, config)
@@ -82,7 +81,7 @@ impl Command {
             Self::Import { owner, path, conditions } => {
                 let senders = senders_in(&path, &owner)?.into_iter();
                 let entries = Vec::from_iter(senders.map(|sender| conditions.entry(sender)));
-                let store = open().await?;
+                let store = configuration::open_or_make_store(config).await?;
                 let import = async |slice: &[Entry]| whitelist::import(&store, &owner, slice).await;
                 let added = progress::in_slices("importing senders", &entries, import).await?;
                 say!("{added} added, {} already there", entries.len() - added)?;
@@ -106,7 +105,7 @@ impl Conditions {
 
 /// This catches OWNER and SENDER in the wrong order.
 fn warn_if_foreign(list: &ListName, config: &Path) -> Result<()> {
-    let site: Site = ConfigFile::read(config)?.section(Site::SECTION).read()?;
+    let site = configuration::read_site(config)?;
     if let Some(owner) = list.owner().filter(|it| !site.sending_domains().contains(it.domain())) {
         eprintln!("warning: the list's owner {owner} is not at one of DOMAINS");
     }

@@ -154,17 +154,30 @@ fn an_order_that_fails_and_a_password_in_the_open() -> TestResult {
 }
 
 #[test]
-fn looking_makes_no_database() -> TestResult {
+fn only_a_command_that_adds_something_makes_a_database_and_it_says_so() -> TestResult {
     let server = TestServer::builder().config(HOLD).build()?;
-    for subject in ["keys", "list", "secret", "settings", "token", "user", "whitelist"] {
-        let output = server.command(&[subject, "list"]).output()?;
-        assert!(output.status.success() && output.stdout.is_empty(), "{subject}: {output:?}");
-        assert!(String::from_utf8(output.stderr)?.contains("is DATA_DIR right"), "{subject}");
-    }
-    for command in [["keys", "export", "ada@example.org"], ["list", "show", "dev@example.org"]] {
-        assert!(server.run_failing(&command)?.contains("is DATA_DIR right"));
+    for command in [
+        "keys list",
+        "keys rotate ada@example.org",
+        "list show dev@example.org",
+        "queue retry --all",
+        "held delete 1",
+        "secret rotate srs",
+        "settings unset @example.org vacation.range",
+        "token revoke scripts",
+        "user remove ada",
+        "whitelist list",
+    ] {
+        let output = server.run_failing(&Vec::from_iter(command.split(' ')))?;
+        assert!(output.contains("is DATA_DIR right"), "{command}: {output}");
     }
     assert!(!server.path("data").exists());
+
+    for is_first in [true, false] {
+        let output = server.command(&["whitelist", "add", "friends", "bo@far.test"]).output()?;
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(String::from_utf8(output.stderr)?.contains("made a new database"), is_first);
+    }
     Ok(())
 }
 

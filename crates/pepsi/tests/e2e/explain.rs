@@ -107,6 +107,16 @@ fn it_follows_splits_forwards_notices_and_bounces_before_any_start() -> TestResu
 }
 
 #[test]
+fn each_alias_is_told_with_its_own_targets() -> TestResult {
+    let (server, _dns) = forwarder()?;
+    server.write_file("aliases", "team: bo@far.test\ninfo: cy@far.test\n")?;
+    let story = explain(&server, "--from <> --to team@example.org --to info@example.org")?;
+    let replaced = story.iter().filter(|it| it["fate"] == "replaced").map(|it| &it["text"]);
+    assert_eq!(Vec::from_iter(replaced), ["goes on to bo@far.test", "goes on to cy@far.test"]);
+    Ok(())
+}
+
+#[test]
 fn the_client_decides_what_ingress_makes_of_a_message() -> TestResult {
     let (server, _dns) = forwarder()?;
     let first_end = |flags: &str| TestResult::Ok(ends(&explain(&server, flags)?).remove(0));

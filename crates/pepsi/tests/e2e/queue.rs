@@ -199,7 +199,9 @@ fn a_damaged_row_is_listed_and_can_be_deleted(engine: Engine) -> TestResult {
     let damaged = server.send("ada@example.org", &["bo@far.test"], HELLO)?;
     server.send("ada@example.org", &["cy@far.test"], HELLO)?;
     wait_until_held(&server, 2)?;
-    let edit = format!("UPDATE workqueue SET rcpt_to = '7', status = 'stop' WHERE id = {damaged}");
+    let edit = format!(
+        "UPDATE workqueue SET rcpt_to = '7', status = 'stop', body_size = -999999 WHERE id = {damaged}"
+    );
     server.sql(&edit)?;
 
     let list = server.run(&["queue", "list"])?;

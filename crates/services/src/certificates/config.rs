@@ -15,7 +15,7 @@ use pepsi_pipeline::Site;
 
 use super::files::Watched;
 
-pub const SECTION: &str = "pepsi-acme";
+const SECTION: &str = "pepsi-acme";
 
 /// Where the certificates of all listeners come from. It grows as their sections are read.
 pub struct Config {

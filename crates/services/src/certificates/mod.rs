@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use config::CertificateOptions;
-pub use config::{Config, SECTION};
+pub use config::Config;
 pub(crate) use expiries::Expiries;
 use files::Watched;
 use order::Orders;

@@ -7,7 +7,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::rails;
 
-pub fn add_to(environment: &mut Environment<'_>) {
+pub fn environment() -> Environment<'static> {
+    let mut environment = Environment::new();
     environment.add_filter("age", age);
     environment.add_filter("ceiling", ceiling);
     environment.add_filter("json", json);
@@ -17,6 +18,7 @@ pub fn add_to(environment: &mut Environment<'_>) {
     environment.add_filter("size", size);
     environment.add_filter("time", time);
     environment.add_filter("url", escape_in_url);
+    environment
 }
 
 /// For one segment of a path, or one value of a query.

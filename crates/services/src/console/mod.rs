@@ -53,7 +53,6 @@ options! {
 
 fn operations() -> Vec<Operation> {
     let subjects = [
-        // One to a line.
         account::operations(),
         held::operations(),
         keys::operations(),

@@ -62,7 +62,8 @@ fn selection(input: &Input) -> Result<Selection, Failure> {
 async fn list(call: Call) -> Answer {
     let (selection, part) = (selection(&call.input)?, Part::of(&call.input)?);
     let _turn = part::SCANS.acquire().await?;
-    let (mut pages, start) = (selection.pages(call.store()).await?, Instant::now());
+    let newest = call.store().newest_row().await?;
+    let (mut pages, start) = (selection.pages(call.store()), Instant::now());
     let mut rows = Vec::new();
     while let Some(page) = pages.next().await? {
         rows.extend(page);
@@ -71,10 +72,12 @@ async fn list(call: Call) -> Answer {
         }
     }
     let next = part.cut(&mut rows).map(|last| last.row.id).or(pages.rest());
+    // An action on "all that match" takes in what was shown, but no mail that arrives later.
+    let highest = rows.last().map_or(newest, |last| last.row.id.max(newest));
     Ok(json!({
         "messages": Vec::from_iter(rows.iter().map(describe_row)),
         "next": next,
-        "up_to": pages.up_to,
+        "up_to": selection.up_to.unwrap_or(highest),
         "stages": stage_names(&call),
     }))
 }
@@ -89,7 +92,7 @@ async fn change(call: Call) -> Answer {
     let limit = call.input.optional("limit")?.unwrap_or(u64::MAX);
     let (store, pipeline) = (call.store(), &call.pipeline());
     let change = Change { action: &action, selection: &selection, who: &call.who, store, pipeline };
-    let (mut pages, start) = (selection.pages(store).await?, Instant::now());
+    let (mut pages, start) = (change.pages().await?, Instant::now());
     let mut report = Report::default();
     while let Some(rows) = pages.next().await? {
         let (done, refused) = change.apply(rows).await.map_err(|refusal| match refusal {

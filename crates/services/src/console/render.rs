@@ -1,4 +1,4 @@
-//! Templates, and the files that pages load. Every value in a template is escaped.
+//! Templates, and the files that pages load.
 
 use std::sync::LazyLock;
 
@@ -7,12 +7,11 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
-use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment};
 use pepsi_pipeline::Intake;
 use serde_json::Value;
 
 use super::filters;
+use crate::templates::{Templates, sources};
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -24,40 +23,33 @@ const STYLE: &str = concat!(
     include_str!("assets/records.css")
 );
 
-static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = LazyLock::new(|| {
-    let mut environment = Environment::new();
-    environment.set_auto_escape_callback(|_| AutoEscape::Html);
-    filters::add_to(&mut environment);
-    let templates = crate::web::templates![
-        // One to a line.
+static TEMPLATES: LazyLock<Templates> = LazyLock::new(|| {
+    let sources = sources![
         "account",
         "chart",
         "failure",
         "form",
-        "layout",
-        "login",
-        "message",
-        "overview",
-        "parts",
-        "pipeline",
-        "queue",
-        "search",
         "held",
         "keys",
+        "layout",
         "list",
         "list-held",
         "list-members",
         "list-settings",
         "lists",
+        "login",
+        "message",
+        "overview",
+        "parts",
         "pieces",
+        "pipeline",
+        "queue",
+        "search",
         "settings",
         "vacation",
         "whitelist",
     ];
-    for (name, source) in templates {
-        environment.add_template(name, source)?;
-    }
-    Ok(environment)
+    Templates::new(filters::environment(), sources)
 });
 
 pub fn assets() -> Router<Intake> {
@@ -71,15 +63,8 @@ pub fn assets() -> Router<Intake> {
 }
 
 pub fn page(template: &str, variables: &Value) -> Response {
-    let html = TEMPLATES.as_ref().map_err(ToString::to_string).and_then(|templates| {
-        let html = templates.get_template(template).and_then(|it| it.render(Serde(variables)));
-        html.map_err(|error| error.to_string())
-    });
-    match html {
-        Ok(html) => ([(CONTENT_SECURITY_POLICY, POLICY)], Html(html)).into_response(),
-        Err(error) => {
-            tracing::error!(template, error, "cannot render a page");
-            (StatusCode::INTERNAL_SERVER_ERROR, "This page is broken.").into_response()
-        }
+    match TEMPLATES.render(template, variables) {
+        Some(html) => ([(CONTENT_SECURITY_POLICY, POLICY)], Html(html)).into_response(),
+        None => (StatusCode::INTERNAL_SERVER_ERROR, "This page is broken.").into_response(),
     }
 }

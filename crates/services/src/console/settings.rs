@@ -1,6 +1,8 @@
 //! Per-address settings. A user sees and changes those of their own that `USER_SETTINGS` lists, and
 //! an operator all of any address or domain.
 
+use std::sync::Arc;
+
 use pepsi_features::settings::{Catalogue, Change, Definition, Scope, Setting};
 use pepsi_pipeline::Site;
 use serde_json::{Value, json};
@@ -24,7 +26,7 @@ pub fn operations() -> Vec<Operation> {
 /// The settings of the owner that a call is about, as far as its caller may change them.
 pub struct Editor<'a> {
     call: &'a Call,
-    site: std::sync::Arc<Site>,
+    site: Arc<Site>,
     catalogue: Catalogue,
     pub scope: Scope,
     stored: Vec<Setting>,

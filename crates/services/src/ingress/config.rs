@@ -10,9 +10,9 @@ use ipnet::IpNet;
 use pepsi_config::{
     ConfigFile, Invalid, OptionDoc, Options, Problems, Section, Size, choice, options,
 };
-use pepsi_features::account::ThrottleOptions;
 use pepsi_features::account::quota::Quota;
 use pepsi_features::account::senders::{self, SenderRules};
+use pepsi_features::account::{Login, ThrottleOptions};
 use pepsi_mail::Address;
 use pepsi_net::dns::Resolver;
 use pepsi_net::tls::server::ServerTls;
@@ -20,18 +20,16 @@ use pepsi_pipeline::{Peer, Site};
 use pepsi_smtp::server::Settings;
 
 use super::sender::SenderOptions;
-use super::socket::{Endpoint, FileMode};
 use super::submission::{AuthOptions, Sasl, dovecot};
 use super::{milters, screen, sendmail};
-use crate::acceptor::{self, Ports, Rules};
+use crate::acceptor::{Ports, Rules, SocketOptions};
 use crate::certificates::{self, CertificateOptions};
+use crate::networks;
+use crate::socket::Endpoint;
 
 pub(super) const SECTION: &str = "pepsi-ingress";
 const LISTENER_PREFIX: &str = "pepsi-ingress-listener-";
 const LISTENER_SECTION: &str = "pepsi-ingress-listener-NAME";
-
-/// The sections that [`Config::read`] reads, for [`ConfigFile::check_sections`].
-pub const SECTIONS: &[&str] = &[SECTION, LISTENER_SECTION];
 
 /// All that ingress needs, checked, with its certificates loaded.
 pub struct Config {
@@ -86,7 +84,7 @@ options! {
         pub senders: senders::SenderOptions,
         pub quota: Quota,
         /// The only UNIX logins that may use `sendmail`. Without it, all.
-        sendmail_logins: Vec<String>,
+        sendmail_logins: Vec<Login>,
         pub throttle: ThrottleOptions,
     }
 }
@@ -107,8 +105,7 @@ options! {
 
 options! {
     pub(super) struct ListenerOptions {
-        /// Where to listen. `[::]:25` serves IPv4 too, unless another listener does on that port.
-        pub listen: Endpoint,
+        pub socket: SocketOptions,
         /// No TLS, TLS if the client asks for it, or TLS from the first byte.
         pub mode: Mode = "plain",
         certificate: CertificateOptions,
@@ -118,8 +115,6 @@ options! {
         pub proxy_from: Vec<IpNet>,
         /// The mail filters of this listener. Without it, those of [pepsi-ingress].
         pub milters: Option<milters::Sockets>,
-        /// The permissions of a UNIX socket.
-        pub socket_mode: FileMode = "0666",
         pub auth: AuthOptions,
     }
 }
@@ -155,17 +150,12 @@ impl Config {
         };
         let mut listeners: Vec<Arc<Listener>> = Vec::new();
         for (name, section) in file.sections(LISTENER_PREFIX) {
-            let Some((options, tls)) = problems.absorb(read_listener(section, certificates)) else {
-                continue;
-            };
-            if let Some(invalid) = acceptor::clash(&listeners, &options.listen) {
-                problems.push(section.locate(invalid));
-            }
-            listeners.extend(listener(name, (options, tls)));
+            let read = problems.absorb(read_listener(section, &listeners, certificates));
+            listeners.extend(read.and_then(|read| listener(name, read)));
         }
         let logins = ingress.as_ref().map_or(&[][..], |ingress| &ingress.sendmail_logins);
         let built_in = sendmail::listener_section(site, logins)
-            .and_then(|it| read_listener(&it, certificates));
+            .and_then(|it| read_listener(&it, &[], certificates));
         let sendmail = problems.absorb(built_in).and_then(|it| listener(sendmail::LISTENER, it));
         match senders.zip(sendmail) {
             Some((senders, sendmail)) => {
@@ -198,7 +188,7 @@ impl Config {
 
     /// Where the listeners listen, as `LISTEN` says it.
     pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
-        self.listeners.iter().map(|listener| &listener.options.listen)
+        self.listeners.iter().map(|listener| listener.endpoint())
     }
 }
 
@@ -207,23 +197,21 @@ impl Rules for Listener {
         &self.name
     }
 
-    fn endpoint(&self) -> &Endpoint {
-        &self.options.listen
-    }
-
-    fn socket_mode(&self) -> FileMode {
-        self.options.socket_mode
+    fn socket(&self) -> &SocketOptions {
+        &self.options.socket
     }
 }
 
 fn read_listener(
     section: &Section,
+    earlier: &[Arc<Listener>],
     certificates: &mut certificates::Config,
 ) -> Result<(ListenerOptions, Option<ServerTls>), Problems> {
     let options: ListenerOptions = section.read()?;
     let (mode, pins) = (options.mode.as_str(), &options.auth.client_certs);
-    let tls =
-        options.check().and_then(|()| certificates.for_listener(mode, &options.certificate, pins));
+    let tls = options
+        .check(earlier)
+        .and_then(|()| certificates.for_listener(mode, &options.certificate, pins));
     Ok((options, tls.map_err(|invalid| section.locate(invalid))?))
 }
 
@@ -266,19 +254,12 @@ impl IngressOptions {
 
 impl ListenerOptions {
     pub fn trusts(&self, client: Option<IpAddr>) -> bool {
-        client.is_some_and(|client| self.mynetworks.iter().any(|net| net.contains(&client)))
+        networks::contain(&self.mynetworks, client)
     }
 
-    pub fn is_proxy(&self, peer: &IpAddr) -> bool {
-        self.proxy_from.iter().any(|network| network.contains(peer))
-    }
-
-    fn check(&self) -> Result<(), Invalid> {
+    fn check(&self, earlier: &[Arc<Listener>]) -> Result<(), Invalid> {
         self.auth.check(self)?;
-        acceptor::check_proxies(&self.proxy_from, &self.listen)?;
-        match self.mynetworks.iter().find(|network| network.prefix_len() == 0) {
-            Some(all) => Err(Invalid::new("MYNETWORKS", format!("{all} lets everyone relay"))),
-            None => Ok(()),
-        }
+        self.socket.check(&self.proxy_from, earlier)?;
+        networks::refuse_everyone("MYNETWORKS", &self.mynetworks, "relay")
     }
 }

@@ -19,11 +19,11 @@ use super::draft::Draft;
 use super::link::{Interruption, Link, READ_SIZE};
 use super::milters::Milters;
 use super::screen::{Attempt, Screen};
-use super::seats::Seat;
 use super::sender::{Checked, Checks};
-use super::socket::{self, Stream};
 use super::submission::{Identity, Sasl, Standing};
 use super::{Shared, policy};
+use crate::seats::Seat;
+use crate::socket::{self, Stream};
 
 /// The longest address with the longest `ORCPT`.
 const RECIPIENT_SIZE: usize = 1500;
@@ -436,7 +436,8 @@ impl Conversation {
         let (client, intake) = (self.client_name(), &self.shared.intake);
         let to = envelope.addresses().next().map(|address| address.as_str());
         info!(client, from = envelope.mail_from(), to, %reply, "refused");
-        if !intake.store().is_congested() {
+        // The reserve is not for the records of the very mail that it keeps out.
+        if policy::check_capacity(&self.listener, intake.store(), 0).is_ok() {
             let event = Event::new(Kind::Refused, format!("{reply} (client {client})"));
             intake.record_refusal(event.with_envelope(envelope), header.as_ref()).await;
         }
@@ -495,7 +496,7 @@ impl Conversation {
             declared_size: transaction.declared_size,
             tls: self.tls.clone(),
             listener: Some(OriginListener {
-                local_addr: options.listen.to_string(),
+                local_addr: options.socket.listen.to_string(),
                 mode: options.mode.to_string(),
             }),
             authserv_id: self.listener.site.hostname.to_string(),

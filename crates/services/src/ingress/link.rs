@@ -15,7 +15,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::config::Timeouts;
-use super::socket::Stream;
+use crate::socket::Stream;
 
 pub const READ_SIZE: usize = 64 << 10;
 

@@ -24,15 +24,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrivals::Arrivals;
+pub use config::Config;
 use config::Listener;
-pub use config::{Config, SECTIONS};
 use pepsi_features::account::Throttle;
 use pepsi_pipeline::Intake;
-pub(crate) use policy::free_space;
+pub use policy::free_space;
 use screen::Meters;
-use seats::Seats;
-pub use socket::Endpoint;
-use socket::Stream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -40,7 +37,10 @@ use tracing::warn;
 
 use crate::acceptor::{self, Acceptors, BindError};
 use crate::monitoring::Monitor;
-use crate::{seats, socket};
+use crate::networks;
+use crate::seats::Seats;
+pub use crate::socket::Endpoint;
+use crate::socket::Stream;
 
 /// How long a stop waits beyond `STOP_TIMEOUT` for a database that does not answer.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
@@ -129,7 +129,7 @@ impl Config {
 }
 
 fn admit(stream: Stream, peer: Option<IpAddr>, listener: Arc<Listener>, shared: &Arc<Shared>) {
-    match peer.filter(|peer| listener.options.is_proxy(peer)) {
+    match peer.filter(|peer| networks::contain(&listener.options.proxy_from, *peer)) {
         Some(proxy) => shared.sessions.spawn(proxy::serve(stream, proxy, listener, shared.clone())),
         None => {
             let is_trusted = listener.options.trusts(peer);

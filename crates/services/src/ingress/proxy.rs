@@ -14,8 +14,8 @@ use tokio::time::timeout;
 use tracing::{debug, warn};
 
 use super::config::Listener;
-use super::socket::Stream;
 use super::{Shared, conversation};
+use crate::socket::Stream;
 
 /// A proxy sends its header at once.
 const PATIENCE: Duration = Duration::from_secs(10);

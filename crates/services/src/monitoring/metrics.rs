@@ -19,6 +19,7 @@ use super::exposition::{self, Exposition};
 use super::{DATABASE_PATIENCE, Monitor, Vitals, checks};
 use crate::console::{ConsoleOptions, bearer};
 use crate::ingress::free_space;
+use crate::networks;
 use crate::web::Client;
 
 /// `held` is `paused` with no end.
@@ -74,7 +75,7 @@ async fn may_read(
     fields: &HeaderMap,
 ) -> Result<bool> {
     let direct = client.address.filter(|_| !client.is_proxied).map(|it| it.to_canonical());
-    if direct.is_some_and(|address| options.metrics_from.iter().any(|it| it.contains(&address))) {
+    if networks::contain(&options.metrics_from, direct) {
         return Ok(true);
     }
     let credentials = fields.get(AUTHORIZATION).and_then(|it| it.to_str().ok()).unwrap_or_default();

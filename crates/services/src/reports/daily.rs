@@ -11,11 +11,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use pepsi_features::day::Day;
 use pepsi_features::report_job::Job;
+use pepsi_features::{dmarc_result, tls_session};
 use pepsi_pipeline::Defer;
 use pepsi_store::{Result, Store, Transaction, earlier, later};
 use tracing::{info, warn};
 
-use super::{Kind, Round};
+use super::{Kind, Round, dmarc, tls};
 
 /// Deliveries that began before midnight have committed their counts by then.
 const SETTLING: Duration = Duration::from_secs(30 * 60);
@@ -31,7 +32,7 @@ const MAX_DESTINATIONS: usize = 5;
 
 impl Round<'_> {
     /// Sends what is due.
-    pub(super) async fn work_on<K: Kind>(&self, kind: &K) {
+    pub(super) async fn work_on(&self, kind: Kind) {
         let work = async {
             let last_day = Day::of(earlier(self.store().now(), SETTLING)).previous();
             for day in successors(Some(last_day), |day| Some(day.previous())).take(CATCH_UP) {
@@ -41,7 +42,7 @@ impl Round<'_> {
             workers.await.into_iter().collect::<Result<()>>()
         };
         if let Err(error) = work.await {
-            warn!(kind = K::NAME, "reports are put off: {error}");
+            warn!(%kind, "reports are put off: {error}");
         }
     }
 
@@ -49,19 +50,22 @@ impl Round<'_> {
         self.intake.store()
     }
 
-    async fn plan<K: Kind>(&self, kind: &K, day: Day) -> Result<()> {
-        let (store, planned) = (self.store(), format!("report/{}/{day}", K::NAME));
+    async fn plan(&self, kind: Kind, day: Day) -> Result<()> {
+        let (store, planned) = (self.store(), format!("report/{kind}/{day}"));
         if store.is_used_up(&planned).await? {
             return Ok(());
         }
-        let domains = kind.domains(store, day).await?;
+        let domains = match kind {
+            Kind::Tls => tls_session::domains(store, day).await?,
+            Kind::Dmarc => dmarc_result::domains(store, day).await?,
+        };
         if domains.is_empty() {
             return Ok(());
         }
         // RFC 8460 §4.1: not every sender's reports should arrive at once.
         let job = |domain| {
             let delay = Duration::from_secs(fastrand::u64(..=self.config.spread.as_secs()));
-            Job::plan(K::NAME, day, domain, later(later(day.last_second(), SETTLING), delay))
+            Job::plan(kind.as_str(), day, domain, later(later(day.last_second(), SETTLING), delay))
         };
         for slice in domains.chunks(PLAN_SLICE) {
             store.commit(Transaction::from_iter(slice.iter().map(job))).await?;
@@ -69,9 +73,9 @@ impl Round<'_> {
         store.take_turn(&planned, day.expires_at()).await.map(drop)
     }
 
-    async fn run_due_jobs<K: Kind>(&self, kind: &K) -> Result<()> {
+    async fn run_due_jobs(&self, kind: Kind) -> Result<()> {
         let store = self.store();
-        while let Some(job) = Job::claim(store, K::NAME, later(store.now(), CLAIM)).await? {
+        while let Some(job) = Job::claim(store, kind.as_str(), later(store.now(), CLAIM)).await? {
             let Err(error) = self.attempt(kind, &job).await else {
                 job.finish(store).await?;
                 continue;
@@ -88,8 +92,12 @@ impl Round<'_> {
         Ok(())
     }
 
-    async fn attempt<K: Kind>(&self, kind: &K, job: &Job) -> Result<(), Defer> {
-        let Some(report) = kind.report(self, job.day, &job.domain).await? else { return Ok(()) };
+    async fn attempt(&self, kind: Kind, job: &Job) -> Result<(), Defer> {
+        let report = match kind {
+            Kind::Tls => tls::report(self, job.day, &job.domain).await?,
+            Kind::Dmarc => dmarc::report(self, job.day, &job.domain).await?,
+        };
+        let Some(report) = report else { return Ok(()) };
         let mut outcome = Ok(());
         for destination in report.destinations.iter().take(MAX_DESTINATIONS) {
             if let Err(error) = report.deliver(self, job, destination).await {

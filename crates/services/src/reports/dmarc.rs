@@ -11,57 +11,41 @@ use pepsi_mail::{Domain, State};
 use pepsi_net::auth::Lookups;
 use pepsi_net::auth::dmarc::{Alignment, Policy};
 use pepsi_pipeline::Defer;
-use pepsi_store::{Result, Store};
 
 use super::report::{Cover, Destination, Report};
 use super::{Author, Kind, Round};
 
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(60);
 
-pub(super) struct Dmarc;
-
-impl Kind for Dmarc {
-    const NAME: &str = "dmarc";
-
-    async fn domains(&self, store: &Store, day: Day) -> Result<Vec<Domain>> {
-        dmarc_result::domains(store, day).await
-    }
-
-    async fn report(
-        &self,
-        round: &Round<'_>,
-        day: Day,
-        domain: &Domain,
-    ) -> Result<Option<Report>, Defer> {
-        let lookups = Lookups::new(&round.pipeline.dns, LOOKUP_PATIENCE);
-        let policy = Policy::find(&lookups, domain).await?;
-        let Some(policy) = policy.filter(|policy| policy.domain == *domain) else {
-            return Ok(None);
-        };
-        let counts = dmarc_result::counts(round.store(), day, domain).await?;
-        let text = format!(
-            "The attached file tells how mail in the name of {domain}\nfared under DMARC at {} on \
-             {day} (UTC).\nIts format is that of RFC 7489.\n",
-            round.author.contact.domain()
-        );
-        let mut report = Report {
-            destinations: Vec::new(),
-            content: document(&round.author, day, &policy, &counts).into(),
-            extension: "xml",
-            media_type: "application/gzip",
-            cover: Cover {
-                content_type: "multipart/mixed",
-                fields: vec![],
-                text,
-                state: State::NULL,
-            },
-        };
-        // §6.2: a size limit applies to the report as it travels, in Base64.
-        let size = report.compressed()?.len().div_ceil(3) * 4;
-        let addresses = policy.report_addresses(&lookups, size).await?;
-        report.destinations.extend(addresses.into_iter().map(Destination::Mail));
-        Ok(Some(report))
-    }
+/// `None` if the domain does not ask for reports.
+pub(super) async fn report(
+    round: &Round<'_>,
+    day: Day,
+    domain: &Domain,
+) -> Result<Option<Report>, Defer> {
+    let lookups = Lookups::new(&round.pipeline.dns, LOOKUP_PATIENCE);
+    let policy = Policy::find(&lookups, domain).await?;
+    let Some(policy) = policy.filter(|policy| policy.domain == *domain) else {
+        return Ok(None);
+    };
+    let counts = dmarc_result::counts(round.store(), day, domain).await?;
+    let text = format!(
+        "The attached file tells how mail in the name of {domain}\nfared under DMARC at {} on \
+         {day} (UTC).\nIts format is that of RFC 7489.\n",
+        round.author.contact.domain()
+    );
+    let mut report = Report {
+        destinations: Vec::new(),
+        content: document(&round.author, day, &policy, &counts).into(),
+        extension: "xml",
+        media_type: "application/gzip",
+        cover: Cover { content_type: "multipart/mixed", fields: vec![], text, state: State::NULL },
+    };
+    // §6.2: a size limit applies to the report as it travels, in Base64.
+    let size = report.compressed()?.len().div_ceil(3) * 4;
+    let addresses = policy.report_addresses(&lookups, size).await?;
+    report.destinations.extend(addresses.into_iter().map(Destination::Mail));
+    Ok(Some(report))
 }
 
 /// Appendix C.
@@ -71,7 +55,7 @@ fn document(author: &Author, day: Day, policy: &Policy, counts: &[(Evaluation, u
     let metadata = [
         leaf("org_name", &author.organization),
         leaf("email", &author.contact),
-        leaf("report_id", author.report_id(Dmarc::NAME, day, &policy.domain)),
+        leaf("report_id", author.report_id(Kind::Dmarc.as_str(), day, &policy.domain)),
         node("date_range", dates),
     ];
     let mode = |alignment| if alignment == Alignment::Strict { "s" } else { "r" };

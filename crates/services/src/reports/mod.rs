@@ -1,7 +1,7 @@
 //! The service that sends daily reports to other domains.
 //!
-//! `daily` decides when, and on which node; `report` delivers. A [`Kind`] of report, such as `tls`,
-//! only says which domains it has something for, and writes the report.
+//! `daily` decides when, and on which node; `report` delivers. Each [`Kind`] has a module that
+//! writes its reports.
 
 mod daily;
 mod dmarc;
@@ -12,16 +12,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pepsi_config::{ConfigFile, OptionDoc, Options as _, Problems, options};
-use pepsi_features::day::Day;
-use pepsi_mail::{Address, Domain};
-use pepsi_pipeline::{Defer, Intake, Pipeline, Site};
-use pepsi_store::{Store, later};
-use report::Report;
+use pepsi_config::{ConfigFile, OptionDoc, Options, Problems, choice, options};
+use pepsi_mail::Address;
+use pepsi_pipeline::{Intake, Pipeline, Site};
+use pepsi_store::later;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
-pub const SECTIONS: &[&str] = &["pepsi-tlsrpt"];
+const SECTION: &str = "pepsi-tlsrpt";
 
 const ROUND: Duration = Duration::from_secs(30);
 
@@ -46,11 +44,11 @@ options! {
 
 impl Config {
     pub fn read(file: &ConfigFile) -> Result<Self, Problems> {
-        file.section(SECTIONS[0]).read()
+        file.section(SECTION).read()
     }
 
-    pub fn sections() -> Vec<(&'static str, Vec<OptionDoc>)> {
-        vec![(SECTIONS[0], Self::docs())]
+    pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
+        vec![(SECTION, <Self as Options>::docs())]
     }
 
     pub fn author(&self, site: &Site) -> Author {
@@ -70,25 +68,9 @@ pub struct Author {
     contact: Address,
 }
 
-/// A subject that is reported on once per day and domain.
-trait Kind: Sync {
-    /// Names it in the database and the log.
-    const NAME: &str;
-
-    /// The domains that there is something to tell about `day`.
-    fn domains(
-        &self,
-        store: &Store,
-        day: Day,
-    ) -> impl Future<Output = pepsi_store::Result<Vec<Domain>>> + Send;
-
-    /// `None` if the domain does not ask for reports.
-    fn report(
-        &self,
-        round: &Round<'_>,
-        day: Day,
-        domain: &Domain,
-    ) -> impl Future<Output = Result<Option<Report>, Defer>> + Send;
+choice! {
+    /// A subject that is reported on once per day and domain.
+    enum Kind { Tls = "tls", Dmarc = "dmarc" }
 }
 
 /// One look for due reports, under one reading of the configuration.
@@ -99,27 +81,21 @@ struct Round<'a> {
     author: Author,
 }
 
-/// The running service.
+/// The service runs until this is dropped. A report that is under way then comes due again.
 pub struct Reporter {
     config: watch::Sender<Config>,
-    task: JoinHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Reporter {
     pub fn start(config: Config, intake: Intake) -> Self {
         let (config, current) = watch::channel(config);
-        Self { config, task: tokio::spawn(run(intake, current)) }
+        Self { config, _task: AbortOnDropHandle::new(tokio::spawn(run(intake, current))) }
     }
 
     /// Applies from the next round on.
     pub fn reload(&self, config: Config) {
         self.config.send_replace(config);
-    }
-
-    /// A report that is under way comes due again, as after a crash.
-    pub async fn stop(self) {
-        self.task.abort();
-        let _ = self.task.await;
     }
 }
 
@@ -134,10 +110,10 @@ async fn run(intake: Intake, config: watch::Receiver<Config>) {
             let author = config.author(&pipeline.site);
             let round = Round { intake: &intake, pipeline, config, author };
             if round.config.send {
-                round.work_on(&tls::Tls).await;
+                round.work_on(Kind::Tls).await;
             }
             // There is something to send only where ingress has been told to count.
-            round.work_on(&dmarc::Dmarc).await;
+            round.work_on(Kind::Dmarc).await;
         }
         tokio::time::sleep(pause).await;
     }

@@ -11,53 +11,43 @@ use serde_json::{Value, json};
 use super::report::{Cover, Destination, Report};
 use super::{Author, Kind, Round};
 
-pub(super) struct Tls;
-
-impl Kind for Tls {
-    const NAME: &str = "tls";
-
-    async fn domains(&self, store: &Store, day: Day) -> Result<Vec<Domain>> {
-        tls_session::domains(store, day).await
+/// `None` if the domain does not ask for reports.
+pub(super) async fn report(
+    round: &Round<'_>,
+    day: Day,
+    domain: &Domain,
+) -> Result<Option<Report>, Defer> {
+    let name = format!("_smtp._tls.{domain}");
+    if domain.literal().is_some() || name.parse::<Domain>().is_err() {
+        return Ok(None);
     }
-
-    async fn report(
-        &self,
-        round: &Round<'_>,
-        day: Day,
-        domain: &Domain,
-    ) -> Result<Option<Report>, Defer> {
-        let name = format!("_smtp._tls.{domain}");
-        if domain.literal().is_some() || name.parse::<Domain>().is_err() {
-            return Ok(None);
-        }
-        let destinations = destinations(&round.pipeline.dns.texts(&name).await?);
-        if destinations.is_empty() {
-            return Ok(None);
-        }
-        let submitter = round.author.contact.domain();
-        let mut state = State::NULL;
-        // §3: the session that carries a report is not itself reported.
-        state.set(key::TLSRPT, true);
-        let cover = Cover {
-            content_type: "multipart/report; report-type=\"tlsrpt\"",
-            fields: vec![
-                ("TLS-Report-Domain", domain.to_string()),
-                ("TLS-Report-Submitter", submitter.to_string()),
-            ],
-            text: format!(
-                "The attached file tells how TLS went when {submitter}\nsent mail to {domain} on \
-                 {day} (UTC).\nIts format is that of RFC 8460.\n"
-            ),
-            state,
-        };
-        Ok(Some(Report {
-            destinations,
-            content: document(round.store(), &round.author, day, domain).await?.to_string().into(),
-            extension: "json",
-            media_type: "application/tlsrpt+gzip",
-            cover,
-        }))
+    let destinations = destinations(&round.pipeline.dns.texts(&name).await?);
+    if destinations.is_empty() {
+        return Ok(None);
     }
+    let submitter = round.author.contact.domain();
+    let mut state = State::NULL;
+    // §3: the session that carries a report is not itself reported.
+    state.set(key::TLSRPT, true);
+    let cover = Cover {
+        content_type: "multipart/report; report-type=\"tlsrpt\"",
+        fields: vec![
+            ("TLS-Report-Domain", domain.to_string()),
+            ("TLS-Report-Submitter", submitter.to_string()),
+        ],
+        text: format!(
+            "The attached file tells how TLS went when {submitter}\nsent mail to {domain} on \
+             {day} (UTC).\nIts format is that of RFC 8460.\n"
+        ),
+        state,
+    };
+    Ok(Some(Report {
+        destinations,
+        content: document(round.store(), &round.author, day, domain).await?.to_string().into(),
+        extension: "json",
+        media_type: "application/tlsrpt+gzip",
+        cover,
+    }))
 }
 
 /// The report on one day and domain (§4.4).
@@ -68,7 +58,7 @@ pub async fn document(store: &Store, author: &Author, day: Day, domain: &Domain)
         "organization-name": author.organization,
         "date-range": { "start-datetime": day.start(), "end-datetime": day.last_second() },
         "contact-info": author.contact,
-        "report-id": author.report_id(Tls::NAME, day, domain),
+        "report-id": author.report_id(Kind::Tls.as_str(), day, domain),
         "policies": policies,
     }))
 }

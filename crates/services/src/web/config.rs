@@ -13,11 +13,11 @@ use pepsi_net::acme::Challenge;
 use pepsi_net::tls::server::ServerTls;
 use pepsi_pipeline::{PublicUrl, Site};
 
-use crate::acceptor::{self, BindError, Ports, Rules};
+use crate::acceptor::{self, BindError, Ports, Rules, SocketOptions};
 use crate::certificates::{self, CertificateOptions};
 use crate::console::ConsoleOptions;
 use crate::mta_sts::Policy;
-use crate::socket::{Endpoint, FileMode};
+use crate::networks;
 
 const SECTION: &str = "pepsi-web";
 const LISTENER_PREFIX: &str = "pepsi-web-listener-";
@@ -25,10 +25,6 @@ const LISTENER_SECTION: &str = "pepsi-web-listener-NAME";
 const CONSOLE_SECTION: &str = "pepsi-console";
 const CONSOLE_PREFIX: &str = "pepsi-console-listener-";
 const CONSOLE_LISTENER_SECTION: &str = "pepsi-console-listener-NAME";
-
-/// The sections that [`Config::read`] reads, for [`ConfigFile::check_sections`].
-pub const SECTIONS: &[&str] =
-    &[SECTION, LISTENER_SECTION, CONSOLE_SECTION, CONSOLE_LISTENER_SECTION];
 
 /// All that the web listeners need, checked, with their certificates loaded.
 pub struct Config {
@@ -67,15 +63,12 @@ options! {
 
 options! {
     pub(super) struct ListenerOptions {
-        /// Where to listen. `[::]:443` serves IPv4 too, unless another listener does on that port.
-        pub listen: Endpoint,
+        socket: SocketOptions,
         /// HTTP, or HTTPS.
         mode: Mode = "plain",
         certificate: CertificateOptions,
         /// Proxies whose `X-Forwarded-For` names the client. The peer of a UNIX socket always is one.
         proxy_from: Vec<IpNet>,
-        /// The permissions of a UNIX socket.
-        socket_mode: FileMode = "0666",
     }
 }
 
@@ -99,12 +92,8 @@ impl Config {
         let public = file.sections(LISTENER_PREFIX).map(|listener| (listener, None));
         let private = file.sections(CONSOLE_PREFIX).map(|listener| (listener, console.clone()));
         for ((name, section), console) in public.chain(private) {
-            let Some((options, tls)) = problems.absorb(read_listener(section, certificates)) else {
-                continue;
-            };
-            if let Some(invalid) = acceptor::clash(&listeners, &options.listen) {
-                problems.push(section.locate(invalid));
-            }
+            let read = read_listener(section, &listeners, certificates);
+            let Some((options, tls)) = problems.absorb(read) else { continue };
             let (name, public_url) =
                 (name.to_owned(), site.public_url.clone().filter(|_| console.is_none()));
             let mta_sts = policy.clone();
@@ -154,10 +143,11 @@ fn read_limits(section: &Section) -> Result<Limits, Problems> {
 
 fn read_listener(
     section: &Section,
+    earlier: &[Arc<Listener>],
     certificates: &mut certificates::Config,
 ) -> Result<(ListenerOptions, Option<ServerTls>), Problems> {
     let options: ListenerOptions = section.read()?;
-    let tls = acceptor::check_proxies(&options.proxy_from, &options.listen)
+    let tls = (options.socket.check(&options.proxy_from, earlier))
         .and_then(|()| certificates.for_listener(options.mode.as_str(), &options.certificate, &[]));
     Ok((options, tls.map_err(|invalid| section.locate(invalid))?))
 }
@@ -174,7 +164,7 @@ impl Listener {
 
     /// The peer of a UNIX socket has no address.
     pub fn is_proxy(&self, peer: Option<IpAddr>) -> bool {
-        peer.is_none_or(|peer| self.options.proxy_from.iter().any(|net| net.contains(&peer)))
+        peer.is_none() || networks::contain(&self.options.proxy_from, peer)
     }
 }
 
@@ -183,11 +173,7 @@ impl Rules for Listener {
         &self.name
     }
 
-    fn endpoint(&self) -> &Endpoint {
-        &self.options.listen
-    }
-
-    fn socket_mode(&self) -> FileMode {
-        self.options.socket_mode
+    fn socket(&self) -> &SocketOptions {
+        &self.options.socket
     }
 }

@@ -1,5 +1,5 @@
-//! The web listeners, public or of the console:
-//! HTTP/1.1, in the clear or under TLS, by itself or behind a proxy.
+//! The web listeners, public or of the console: HTTP/1.1, in the clear or under TLS, by itself or
+//! behind a proxy.
 //!
 //! `connection` bounds every request and gives every answer its security fields; `page` renders
 //! HTML. Each subject has a module of routes, which [`routes`] lists. Their paths leave out the
@@ -23,10 +23,9 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
+pub use config::Config;
 use config::Listener;
-pub use config::{Config, SECTIONS};
 pub(crate) use connection::Client;
-pub(crate) use page::templates;
 use pepsi_pipeline::Intake;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;

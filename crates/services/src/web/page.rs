@@ -1,4 +1,4 @@
-//! HTML pages. Every value in a template is escaped, and no page has a script.
+//! HTML pages, none of which has a script.
 //!
 //! A handler returns a [`Page`] or a [`Refusal`]. It is rendered on its way out, where the prefix
 //! of our paths is known; templates have that as `prefix`.
@@ -9,22 +9,13 @@ use axum::Extension;
 use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment};
+use minijinja::Environment;
 use serde_json::{Value, json};
 
-/// The names and the texts of files in the folder `templates` beside the caller.
-macro_rules! templates {
-    ($($name:literal),+ $(,)?) => {
-        [$(($name, include_str!(concat!("templates/", $name, ".html")))),+]
-    };
-}
-pub(crate) use templates;
+use crate::templates::{Templates, sources};
 
-static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = LazyLock::new(|| {
-    let mut environment = Environment::new();
-    environment.set_auto_escape_callback(|_| AutoEscape::Html);
-    for (name, source) in templates![
+static TEMPLATES: LazyLock<Templates> = LazyLock::new(|| {
+    let sources = sources![
         "confirm",
         "held",
         "layout",
@@ -36,10 +27,8 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, minijinja::Error>> = Laz
         "list-member",
         "list-moderate",
         "refusal",
-    ] {
-        environment.add_template(name, source)?;
-    }
-    Ok(environment)
+    ];
+    Templates::new(Environment::new(), sources)
 });
 
 /// A template's name, and an object of its variables.
@@ -84,24 +73,14 @@ impl IntoResponse for Page {
 pub fn render(response: &mut Response, prefix: &str) {
     let Some(Page(name, mut variables)) = response.extensions_mut().remove() else { return };
     variables["prefix"] = prefix.into();
-    let html = match &*TEMPLATES {
-        Ok(templates) => (templates.get_template(name))
-            .and_then(|template| template.render(Serde(&variables)))
-            .map_err(|error| error.to_string()),
-        Err(error) => Err(error.to_string()),
+    let Some(html) = TEMPLATES.render(name, &variables) else {
+        *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+        return;
     };
-    match html {
-        Ok(html) => {
-            let fields = response.headers_mut();
-            fields.insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
-            fields.insert(CONTENT_LENGTH, html.len().into());
-            *response.body_mut() = html.into();
-        }
-        Err(error) => {
-            tracing::error!(template = name, %error, "cannot render a page");
-            *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
-        }
-    }
+    let fields = response.headers_mut();
+    fields.insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
+    fields.insert(CONTENT_LENGTH, html.len().into());
+    *response.body_mut() = html.into();
 }
 
 pub async fn style() -> impl IntoResponse {

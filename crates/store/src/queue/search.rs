@@ -52,11 +52,10 @@ impl Store {
         self.query_first(sql!(select, id)).await?.map(Found::read).transpose()
     }
 
-    pub async fn newest_row(&self) -> Result<Option<QueueId>> {
-        Ok(self
-            .query_column(sql!("SELECT id FROM workqueue ORDER BY id DESC LIMIT 1"))
-            .await?
-            .pop())
+    /// 0 for an empty queue.
+    pub async fn newest_row(&self) -> Result<QueueId> {
+        let select = sql!("SELECT id FROM workqueue ORDER BY id DESC LIMIT 1");
+        Ok(self.query_column(select).await?.pop().unwrap_or(QueueId(0)))
     }
 
     /// The id that comes `count` rows after `after`, if there are so many.
@@ -94,18 +93,18 @@ impl Store {
 
     pub async fn tallies(&self) -> Result<Vec<Tally>> {
         let select = sql!(
-            "SELECT stage, status, status = 'paused' AND timeout IS NULL, COUNT(*),
+            "SELECT CAST(stage AS TEXT), status, status = 'paused' AND timeout IS NULL, COUNT(*),
                     CAST(SUM(body_size + LENGTH(header)) AS BIGINT), MIN(arrived_at)
              FROM workqueue GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"
         );
         let read = |mut record: Record| {
             Ok(Tally {
                 stage: record.take::<String>()?.as_str().into(),
-                // As in a damaged row.
+                // A damaged row must not hide the others.
                 status: record.take_parsed().unwrap_or(Status::Failed),
                 held: record.take()?,
                 rows: record.take()?,
-                bytes: record.take()?,
+                bytes: record.take().unwrap_or_default(),
                 oldest: record.take().unwrap_or_default(),
             })
         };

@@ -55,7 +55,7 @@ async fn write(config: &Path, output: impl Write, gaps: &mut Vec<String>) -> Res
     let named = pepsi_config::file::read_so_far();
     let mut saved = named.iter().map(|path| places.save(path)).collect::<Result<Vec<_>>>()?;
 
-    let _as_user = privileges::act_as_user(&site)?;
+    let _as_user = privileges::act_as(site.user.as_ref())?;
     let snapshot = Snapshot::take(&settings).await?;
     warn_of_foreign_tables(&snapshot);
     // After the snapshot, so that every secret that it knows of is there.

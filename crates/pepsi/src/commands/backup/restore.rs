@@ -44,7 +44,8 @@ pub async fn run(config: &Path, source: &Path) -> Result<()> {
     let (inside, outside): (Vec<_>, Vec<_>) =
         place(&files, &places)?.into_iter().partition(|(file, _)| file.is_in_data_dir());
 
-    let as_user = privileges::act_as_user(&site)?;
+    privileges::make_data_dir(&site)?;
+    let as_user = privileges::act_as(site.user.as_ref())?;
     let load = Load::begin(&settings, &manifest.database).await?;
     inside.iter().try_for_each(|(file, path)| file.check_secret(path))?;
     load_rows(&mut archive, &load, manifest.database.rows()).await?;

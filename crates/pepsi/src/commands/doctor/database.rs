@@ -1,8 +1,8 @@
 //! The database, and what can be told only with it: the queue, the secrets and the postmaster.
 
-use nix::sys::statvfs::statvfs;
 use pepsi_features::{account, secret};
 use pepsi_pipeline::Pipeline;
+use pepsi_services::ingress::free_space;
 use pepsi_store::{Status, Store, Tally};
 use tokio::time::Instant;
 
@@ -68,17 +68,11 @@ async fn queue(pipeline: &Pipeline, store: &Store) -> Verdict {
 }
 
 fn disk(store: &Store, reserve: u64) -> Verdict {
-    let disk = statvfs(&store.settings().data_dir);
-    let disk = disk.map_err(|error| Fault::failure(error, "Check DATA_DIR."))?;
-    let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
-    let message = format!(
-        "{} MiB are free, and DISK_RESERVE is {} MiB",
-        free / u128::from(MIB),
-        reserve / MIB
-    );
-    if free < reserve.into() {
+    let free = free_space(store).map_err(|error| Fault::failure(error, "Check DATA_DIR."))?;
+    let message = format!("{} MiB are free, and DISK_RESERVE is {} MiB", free / MIB, reserve / MIB);
+    if free < reserve {
         Err(Fault::failure(message, "Make room: no mail is accepted until then."))
-    } else if free / 2 < reserve.into() {
+    } else if free / 2 < reserve {
         Err(Fault::warning(message, "Make room before mail is deferred."))
     } else {
         Ok(message)

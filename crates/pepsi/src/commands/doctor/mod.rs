@@ -20,7 +20,6 @@ use clap::Args;
 use pepsi_config::{ConfigFile, Problems, Value};
 use pepsi_pipeline::Peer;
 use pepsi_services::ingress::Endpoint;
-use tokio::net::{TcpStream, UnixStream};
 use tokio::time::Instant;
 
 use self::check::{Check, Fault, Finding, Level};
@@ -76,7 +75,7 @@ async fn examine(
     let mut findings = of_configuration(file.path(), &warnings, Level::Warning);
     findings.extend(permissions::findings(file, &pipeline.site));
     // Sockets and the database must be open to the server's user, and not merely to root.
-    privileges::become_user(&pipeline.site)?;
+    privileges::drop_all(&pipeline.site)?;
 
     let mut checks = dns::checks(&us, &pipeline.dns, timeout);
     checks.extend(web::checks(&us, pipeline));
@@ -104,11 +103,11 @@ fn of_configuration(path: &Path, problems: &Problems, level: Level) -> Vec<Findi
 
 fn listener(endpoint: &Endpoint) -> Check<'_> {
     Check::new("listener", endpoint, async move {
-        let connected = match endpoint {
-            Endpoint::Tcp(address) => TcpStream::connect(from_here(*address)).await.map(drop),
-            Endpoint::Unix(path) => UnixStream::connect(path).await.map(drop),
+        let reachable = match endpoint {
+            Endpoint::Tcp(address) => &Endpoint::Tcp(from_here(*address)),
+            unix => unix,
         };
-        connected.map(|()| "it takes connections".into()).map_err(|error| {
+        reachable.connect().await.map(|_| "it takes connections".into()).map_err(|error| {
             Fault::warning(error, "Start the server, or reload it if this listener is new.")
         })
     })

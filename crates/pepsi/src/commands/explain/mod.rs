@@ -59,7 +59,7 @@ pub struct Arguments {
     /// State the DMARC result
     #[arg(long, value_name = "VERDICT", value_parser = verdict, conflicts_with = "user")]
     dmarc: Option<Verdict>,
-    /// Print one JSON object for ingress, each hop and each recipient's end
+    /// Print an object on each line, for ingress, each hop and each recipient's end
     #[arg(long)]
     json: bool,
 }
@@ -73,7 +73,7 @@ impl Arguments {
         let mail =
             Mail { envelope: Envelope::new(sender, self.to.clone()), content: content.into() };
         let configuration = Configuration::read(path)?;
-        privileges::drop_leaving_no_trace(&configuration.pipeline.site, &configuration.policy)?;
+        privileges::drop_keeping_helper(&configuration.pipeline.site, &configuration.policy)?;
 
         let folder = tempfile::Builder::new().prefix("pepsi-explain.").tempdir()?;
         // Like `DATA_DIR`: a custom stage's user must reach its message.

@@ -219,19 +219,26 @@ impl<'a> Story<'a> {
         if row.message.state.has(key::BOUNCE) {
             return;
         }
-        let onward = || successors.iter().flat_map(|it| it.message.envelope.addresses());
-        told.extend(onward());
-        let old: HashSet<_> = row.message.envelope.addresses().collect();
-        let (fate, text) = match output::some_of(onward().filter(|to| !old.contains(to)), 5) {
-            new if !new.is_empty() => ("replaced", format!("goes on to {new}")),
-            _ => ("finished", last(&[Kind::Noted]).map(|it| it.text.clone()).unwrap_or_default()),
-        };
-        self.end(
-            row,
-            row.message.envelope.addresses().filter(|to| !told.contains(to)),
-            fate,
-            &text,
-        );
+        let Message { envelope, state, .. } = &row.message;
+        let (old, mut added) = (HashSet::<_>::from_iter(envelope.addresses()), Vec::new());
+        for Row { message, .. } in successors {
+            told.extend(message.envelope.addresses());
+            let new = message.envelope.addresses().filter(|to| !old.contains(to));
+            added.extend(new.map(|to| (to, message.state.addressed_as(to))));
+        }
+        for gone in envelope.addresses().filter(|to| !told.contains(to)) {
+            let origin = state.addressed_as(gone);
+            // Not every stage records whom it has replaced.
+            let is_known = added.iter().any(|(_, written)| *written == origin);
+            let heirs = added.iter().filter(|(_, written)| !is_known || *written == origin);
+            let (fate, text) = match output::some_of(heirs.map(|(to, _)| to), 5) {
+                new if !new.is_empty() => ("replaced", format!("goes on to {new}")),
+                _ => {
+                    ("finished", last(&[Kind::Noted]).map(|it| it.text.clone()).unwrap_or_default())
+                }
+            };
+            self.end(row, [gone].into_iter(), fate, &text);
+        }
     }
 
     fn end<'r>(

@@ -6,7 +6,6 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use nix::unistd::{getegid, geteuid, setegid, seteuid};
 use pepsi_net::dkim::{Algorithm, PrivateKey};
 use pepsi_privilege::Account;
 
@@ -92,10 +91,6 @@ impl Drop for Draft {
 
 /// Root must not follow a link that the user may have put in their folder.
 fn acting_as<T>(user: Option<&Account>, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let Some(user) = user.filter(|user| !user.is_current()) else { return work() };
-    let (uid, gid) = (geteuid(), getegid());
-    setegid(user.gid.into()).and_then(|()| seteuid(user.uid.into()))?;
-    let result = work();
-    seteuid(uid).and_then(|()| setegid(gid))?;
-    result
+    let _as_user = privileges::act_as(user)?;
+    work()
 }

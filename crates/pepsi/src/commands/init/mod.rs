@@ -15,13 +15,15 @@ pub use arguments::Arguments;
 use pepsi_config::{ConfigFile, Value};
 use pepsi_mail::Domain;
 use pepsi_net::dkim::Selector;
+use pepsi_pipeline::Pipeline;
 use pepsi_privilege::{Account, is_root};
+use pepsi_store::Store;
 
 use self::arguments::Profile;
 use self::draft::Draft;
 use super::{dkim, records};
 use crate::configuration::{self, Configuration, DEFAULT_PATH};
-use crate::say;
+use crate::{privileges, say};
 
 const USUAL_USER: &str = "pepsi";
 
@@ -46,7 +48,7 @@ pub async fn run(arguments: Arguments, path: &Path) -> Result<()> {
         records::wanted(&records::Presence::of(&ConfigFile::read(path)?, &configuration)?);
     let written = draft.keep();
     // The database comes last, as opening it gives up root.
-    let database = configuration::open_store(path).await;
+    let database = make_database(&configuration.pipeline).await;
 
     written.iter().try_for_each(|file| say!("Wrote {}", file.display()))?;
     say!("\nPublish these records in the DNS. `pepsi dns` prints them again.\n")?;
@@ -57,6 +59,11 @@ pub async fn run(arguments: Arguments, path: &Path) -> Result<()> {
         say!("\nThe server cannot start yet: {error:#}.")?;
     }
     Ok(plan.notes().iter().try_for_each(|note| say!("\n{note}"))?)
+}
+
+async fn make_database(Pipeline { site, options, .. }: &Pipeline) -> Result<Store> {
+    privileges::drop_all(site)?;
+    Ok(Store::open(site.store_settings(options)).await?)
 }
 
 impl Plan {

@@ -1,6 +1,6 @@
 //! `pepsi keys`: the OpenPGP and S/MIME keys of users and correspondents.
 //!
-//! It needs only the database, so it works before a server has ever run and while one does.
+//! It needs only the database, so keys can be added before a server has ever run and while one does.
 
 mod import;
 mod show;
@@ -74,12 +74,13 @@ pub enum Command {
 impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
         let keys = async { configuration::open_store(path).await.map(Keys::new) };
+        let first_keys = async { configuration::open_or_make_store(path).await.map(Keys::new) };
         let done = match self {
             Self::Export(export) => return export.run(&keys.await?).await,
             Self::Import(import) => {
                 // Before root is given up, since the file is often root's alone.
                 let found = import.read()?;
-                let keys = keys.await?;
+                let keys = first_keys.await?;
                 for key in found {
                     say!("{}", key.keep(&keys).await?)?;
                 }
@@ -88,7 +89,7 @@ impl Command {
             Self::List { address, json } => {
                 return show::list(&keys.await?, address.as_ref(), json).await;
             }
-            Self::Generate { address, suite } => keys.await?.generate(&address, suite).await,
+            Self::Generate { address, suite } => first_keys.await?.generate(&address, suite).await,
             Self::Pin { key } => keys.await?.pin(&key).await,
             Self::Rotate { address, suite } => keys.await?.rotate(&address, suite).await,
             Self::Retire { key } => keys.await?.retire(&key).await,

@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use pepsi_config::{ConfigFile, Value};
+use pepsi_config::Value;
 use pepsi_features::list::{Delivery, Member, manage, member, transfer};
 use pepsi_mail::Address;
-use pepsi_pipeline::Site;
 use pepsi_store::Store;
 
 use crate::{configuration, say};
@@ -125,12 +124,14 @@ pub struct Traits {
 
 impl Command {
     pub async fn run(self, config: &Path) -> Result<()> {
-        let store = &configuration::open_store(config).await?;
+        let store = &match self {
+            Self::Create { .. } => configuration::open_or_make_store(config).await?,
+            _ => configuration::open_store(config).await?,
+        };
         let get = async |address: &Address| manage::get(store, address).await;
         match self {
             Self::Create { list } => {
-                let site: Site = ConfigFile::read(config)?.section(Site::SECTION).read()?;
-                manage::create(store, &site, &list).await?;
+                manage::create(store, &configuration::read_site(config)?, &list).await?;
             }
             Self::Delete { list, force } => {
                 let list = get(&list).await?;

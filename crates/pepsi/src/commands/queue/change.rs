@@ -17,7 +17,7 @@ pub async fn apply(path: &Path, action: &Action, selection: &Selection) -> Resul
     let (pipeline, store) = &configuration::open_pipeline(path).await?;
     let (who, selection) = (&operator(), &selection.check(store).await?);
     let change = Change { action, selection, who, store, pipeline };
-    let (mut pages, mut done, mut refused) = (selection.pages(store).await?, 0, 0);
+    let (mut pages, mut done, mut refused) = (change.pages().await?, 0, 0);
     let mut progress = Progress::new(name, None);
     while let Some(rows) = pages.next().await? {
         progress.advance(rows.len());

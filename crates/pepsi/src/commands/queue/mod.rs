@@ -14,7 +14,7 @@ use pepsi_pipeline::operator::Action;
 use pepsi_store::QueueId;
 use selection::Selection;
 
-use crate::configuration::open_existing_store;
+use crate::configuration::open_store;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -22,14 +22,14 @@ pub enum Command {
     List {
         #[command(flatten)]
         selection: Selection,
-        /// Print one JSON object for each message
+        /// Print an object on each line
         #[arg(long)]
         json: bool,
     },
     /// Show a message's row, state and header
     Show {
         id: QueueId,
-        /// Print the row as one JSON object
+        /// Print one object
         #[arg(long)]
         json: bool,
     },
@@ -37,7 +37,7 @@ pub enum Command {
     Cat { id: QueueId },
     /// Count messages by stage and status
     Stats {
-        /// Print one JSON object for each line
+        /// Print an object on each line
         #[arg(long)]
         json: bool,
     },
@@ -71,14 +71,14 @@ impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
         let (action, selection) = match self {
             Self::List { selection, json } => {
-                return show::list(&open_existing_store(path).await?, &selection, json).await;
+                return show::list(&open_store(path).await?, &selection, json).await;
             }
             Self::Show { id, json } => {
-                return show::show(&open_existing_store(path).await?, id, json).await;
+                return show::show(&open_store(path).await?, id, json).await;
             }
-            Self::Cat { id } => return show::cat(&open_existing_store(path).await?, id).await,
+            Self::Cat { id } => return show::cat(&open_store(path).await?, id).await,
             Self::Stats { json } => {
-                return show::stats(&open_existing_store(path).await?, json).await;
+                return show::stats(&open_store(path).await?, json).await;
             }
             Self::Retry(selection) => (Action::Retry, selection),
             Self::Hold(selection) => (Action::Hold, selection),

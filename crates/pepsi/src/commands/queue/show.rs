@@ -14,8 +14,8 @@ const LISTED_RECIPIENTS: usize = 3;
 
 pub async fn list(store: &Store, selection: &Selection, as_json: bool) -> Result<()> {
     let (now, mut count) = (store.now(), 0);
-    let selection = selection.check(store).await?.with_newer_rows();
-    let mut pages = selection.pages(store).await?;
+    let selection = selection.check(store).await?;
+    let mut pages = selection.pages(store);
     while let Some(rows) = pages.next().await? {
         for found in rows {
             count += 1;

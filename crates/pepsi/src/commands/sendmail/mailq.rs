@@ -11,7 +11,7 @@ use pepsi_services::ingress::sendmail::Counter;
 use pepsi_store::Status;
 
 use super::{Code, Exit};
-use crate::configuration::open_existing_store;
+use crate::configuration::open_store;
 use crate::{output, say};
 
 #[derive(Default)]
@@ -22,10 +22,9 @@ struct Listing {
 
 pub async fn run(path: &Path) -> Result<(), Exit> {
     let counter = super::counter(path)?;
-    let dropped = counter.dropped().map_err(|error| {
+    counter.dropped().map_err(|error| {
         Code::NoPerm.because(format!("only root and the server's user can see the queue: {error}"))
-    });
-    drop(dropped?);
+    })?;
     match list(path, &counter).await {
         Err(error) if !output::is_broken_pipe(&error) => Err(Code::Unavailable.because(error)),
         _ => Ok(()),
@@ -33,9 +32,9 @@ pub async fn run(path: &Path) -> Result<(), Exit> {
 }
 
 async fn list(path: &Path, counter: &Counter) -> Result<()> {
-    let (store, mut listing) = (open_existing_store(path).await?, Listing::default());
-    let everything = Selection::default().with_newer_rows();
-    let mut pages = everything.pages(&store).await?;
+    let (store, mut listing) = (open_store(path).await?, Listing::default());
+    let everything = Selection::default();
+    let mut pages = everything.pages(&store);
     while let Some(rows) = pages.next().await? {
         for found in rows {
             let row = &found.row;

@@ -23,7 +23,7 @@ fn port_80(pebble: &Pebble) -> String {
 }
 
 fn status(server: &TestServer, name: &str) -> TestResult<Value> {
-    let all = server.run_json(&["certificates", "--json"])?;
+    let all = server.run_json(&["certificates", "list", "--json"])?;
     all.into_iter().find(|status| status["names"][0] == name).context("it is not listed")
 }
 
@@ -66,7 +66,7 @@ fn certificates_follow_the_dns_and_renew_without_a_restart(engine: Engine) -> Te
     assert_eq!((&issued["source"], &issued["error"]), (&"acme".into(), &Value::Null));
     assert_eq!((minutes_until(&issued["expires_at"])? + 720) / 1440, 90);
     assert_eq!((minutes_until(&issued["next_order_at"])? + 720) / 1440, 60);
-    let table = server.run(&["certificates"])?;
+    let table = server.run(&["certificates", "list"])?;
     assert!(table.contains("www.example.org: it has no address in the DNS; publish"), "{table}");
 
     // Neither a restart nor a new secret costs an order.
@@ -109,7 +109,9 @@ fn a_console_is_no_listener_for_challenges() -> TestResult {
                   [pepsi-acme]\nENABLED = yes\nDIRECTORY = https://ca.test/dir";
     let server = server().config(config).start()?;
     server.wait_for_log("no web listener here can answer ACME challenges")?;
-    assert!(server.run(&["certificates"])?.contains("add a web listener on port 80 or 443"));
+    assert!(
+        server.run(&["certificates", "list"])?.contains("add a web listener on port 80 or 443")
+    );
     Ok(())
 }
 

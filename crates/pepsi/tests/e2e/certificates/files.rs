@@ -27,7 +27,7 @@ fn changed_files_are_taken_up_once_they_are_whole_and_match() -> TestResult {
     assert_eq!(shown(server.web_address("https")?, &[])?, Some(renewed));
     assert_eq!(server.log().matches("does not fit").count(), 1);
 
-    let table = server.run(&["certificates"])?;
+    let table = server.run(&["certificates", "list"])?;
     let row = format!("{MX}  {}  2099-01-01T00:00:00Z  -", server.path("cert.pem").display());
     assert_eq!(table.lines().skip(1).collect::<Vec<_>>(), [row]);
     Ok(())

@@ -49,7 +49,7 @@ fn a_scan_goes_in_bounded_steps_and_misses_nothing(engine: Engine) -> TestResult
     ))?;
     Runtime::new()?.block_on(async {
         let ((_, store), selection) = (open(&server).await?, failed()?);
-        let (mut pages, mut steps) = (selection.pages(&store).await?, Vec::new());
+        let (mut pages, mut steps) = (selection.pages(&store), Vec::new());
         while let Some(rows) = pages.next().await? {
             steps.push(Vec::from_iter(rows.iter().map(|found| found.row.id.0)));
         }
@@ -71,11 +71,26 @@ fn a_row_that_has_ceased_to_match_is_spared() -> TestResult {
     server.sql("UPDATE workqueue SET status = 'failed', hold = NULL")?;
     Runtime::new()?.block_on(async {
         let ((pipeline, store), selection) = (&open(&server).await?, &failed()?);
-        let rows = selection.pages(store).await?.next().await?.unwrap_or_default();
+        let rows = selection.pages(store).next().await?.unwrap_or_default();
         server.run(&["queue", "retry", "1"])?;
         let change = Change { action: &Action::Delete, selection, who: "root", store, pipeline };
         let (done, refused) = change.apply(rows).await?;
         assert_eq!((done, refused.len(), server.queue()?.len()), (0, 1, 1));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_listing_has_the_rows_that_are_made_meanwhile_but_a_change_has_not() -> TestResult {
+    let server = stopped(Engine::default())?;
+    Runtime::new()?.block_on(async {
+        let ((pipeline, store), selection) = (&open(&server).await?, &Selection::default());
+        let change = Change { action: &Action::Delete, selection, who: "root", store, pipeline };
+        let begun = [(selection.pages(store), 1), (change.pages().await?, 0)];
+        server.sql("UPDATE workqueue SET id = 2")?;
+        for (mut pages, count) in begun {
+            assert_eq!(pages.next().await?.map(|rows| rows.len()), Some(count));
+        }
         Ok(())
     })
 }

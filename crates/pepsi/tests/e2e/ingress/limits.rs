@@ -1,5 +1,13 @@
 //! Each limit gives its reply, and trouble on our side never gives 250.
 
+use pepsi_config::ConfigFile;
+use pepsi_pipeline::{Intake, Pipeline, SharedPipeline};
+use pepsi_services::certificates;
+use pepsi_services::ingress::{self, Ingress};
+use pepsi_services::monitoring::Monitor;
+use pepsi_store::{Store, sql};
+use tokio::runtime::Runtime;
+
 use super::*;
 use crate::support::{Engine, STRANGER, on_both_engines, output_of, program, wait_until};
 
@@ -120,7 +128,35 @@ fn a_client_that_only_chats_is_sent_away() -> TestResult {
 #[test]
 fn mail_is_deferred_below_the_disk_reserve() -> TestResult {
     let server = limited("DISK_RESERVE = 999999999GiB")?;
-    server.connect()?.hello()?.command("MAIL FROM:<>")?.matching("452 4.3.1 *").map(drop)
+    server.connect()?.hello()?.command("MAIL FROM:<>")?.matching("452 4.3.1 *")?;
+    assert_eq!(server.sql("SELECT COUNT(*) FROM history")?, ["0"]);
+    Ok(())
+}
+
+/// Ingress runs in the test's process, since clients would take long to fill that queue.
+#[test]
+fn mail_is_deferred_while_the_queue_of_commits_is_full() -> TestResult {
+    let (server, runtime) = (holding().build()?, Runtime::new()?);
+    let file = ConfigFile::read(&server.path("pepsi.conf"))?;
+    let pipeline = Pipeline::read(&file, pepsi_stages::PROGRAMS)?;
+    let mut certificates = certificates::Config::read(&file, &pipeline.site)?;
+    let config = ingress::Config::read(&file, &pipeline.site, &mut certificates)?;
+    let store = runtime.block_on(Store::open(pipeline.site.store_settings(&pipeline.options)))?;
+    let intake = Intake::new(store.clone(), SharedPipeline::new(pipeline));
+    let _ingress = runtime.block_on(Ingress::start(config, intake, Monitor::default()))?;
+
+    let other_writer = rusqlite::Connection::open(server.path("data/pepsi.sqlite"))?;
+    other_writer.execute_batch("BEGIN IMMEDIATE")?;
+    wait_until("452", || {
+        for store in std::iter::repeat_n(store.clone(), 1000) {
+            runtime.spawn(async move { store.execute(sql!("DELETE FROM once")).await });
+        }
+        let reply = server.connect()?.hello()?.command("MAIL FROM:<>")?;
+        Ok(reply.matching("452 4.3.1 Too busy*").is_ok())
+    })?;
+
+    drop(other_writer);
+    wait_until("mail to be accepted", || Ok(server.send(ADA, &[BO], NOTE).is_ok()))
 }
 
 fn a_failing_database_defers(engine: Engine) -> TestResult {

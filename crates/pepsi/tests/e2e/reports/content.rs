@@ -6,7 +6,11 @@ use serde_json::json;
 use super::{HOLD, count, end_the_day, read, session, wait_for_finished_jobs};
 use crate::support::{Answer, Dns, Engine, FakeMx, TestResult, TestServer, Web, on_both_engines};
 
-on_both_engines!(a_report_goes_by_mail_and_by_https, a_peers_words_and_a_long_policy_are_stored);
+on_both_engines!(
+    a_report_goes_by_mail_and_by_https,
+    a_peers_words_and_a_long_policy_are_stored,
+    a_report_has_only_the_most_frequent_results
+);
 
 fn a_report_goes_by_mail_and_by_https(engine: Engine) -> TestResult {
     let dns = Dns::start(
@@ -101,5 +105,21 @@ fn a_peers_words_and_a_long_policy_are_stored(engine: Engine) -> TestResult {
     assert_eq!(policy["policy"]["mx-host"].as_array().map(Vec::len), Some(2000));
     let reason = format!("\u{FFFD}{}", "é".repeat(127));
     assert_eq!(policy["failure-details"][0]["failure-reason-code"], reason);
+    Ok(())
+}
+
+fn a_report_has_only_the_most_frequent_results(engine: Engine) -> TestResult {
+    let server = TestServer::builder().engine(engine).config(HOLD).build()?;
+    let failed = |n| session("far.test", Some(Failure::new(ResultType::ValidationFailure, n)));
+    let mut sessions = (0..1100).map(failed).collect::<TestResult<Vec<_>>>()?;
+    sessions.extend([session("far.test", None)?, session("far.test", None)?]);
+
+    let day = count(&server, &sessions)?;
+
+    let reports = server.run_json(&["tlsrpt", "show", "--json", "--day", &day.to_string()])?;
+    assert_eq!(
+        reports[0]["policies"][0]["summary"],
+        json!({ "total-successful-session-count": 2, "total-failure-session-count": 999 })
+    );
     Ok(())
 }

@@ -71,6 +71,6 @@ fn a_faulty_import_names_its_lines_and_adds_nothing() -> TestResult {
     {
         assert!(said.contains(part), "{part} in {said}");
     }
-    assert!(!said.contains("hush") && server.run(&["user", "list", "--json"])?.is_empty());
+    assert!(!said.contains("hush") && !server.path("data").exists());
     Ok(())
 }

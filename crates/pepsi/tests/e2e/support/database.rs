@@ -1,7 +1,6 @@
 //! A database of its own for each test server, on either engine.
 
 use std::env;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -10,7 +9,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Batch, Connection, OpenFlags};
 
 use super::wait::PATIENCE;
-use super::{TestResult, files_in, output_of, program};
+use super::{TestResult, output_of, program};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Engine {
@@ -90,12 +89,7 @@ fn psql(url: &str, statements: &str) -> TestResult<Vec<String>> {
 }
 
 fn sqlite(data_dir: &Path, statements: &str) -> TestResult<Vec<String>> {
-    let file = files_in(data_dir)?
-        .into_iter()
-        .find(|file| {
-            matches!(file.extension().and_then(OsStr::to_str), Some("db" | "sqlite" | "sqlite3"))
-        })
-        .context("DATA_DIR holds no SQLite database yet")?;
+    let file = data_dir.join("pepsi.sqlite");
     let connection = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     connection.busy_timeout(PATIENCE)?;
     let mut lines = Vec::new();

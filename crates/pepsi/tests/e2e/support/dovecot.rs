@@ -16,6 +16,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Group, Pid, Uid, User};
 use tempfile::TempDir;
 
+use super::program::package_folder;
 use super::wait::PATIENCE;
 use super::wire::Wire;
 use super::{Mail, ReservedPort, TestResult, program, wait_for, wait_until};
@@ -33,7 +34,8 @@ impl Dovecot {
     /// Each user is a login, such as `ann@example.org`, and a password.
     pub fn start(users: &[(&str, &str)]) -> TestResult<Self> {
         let folder = TempDir::with_prefix("pepsi-dovecot.")?;
-        let (path, programs) = (folder.path(), program_folder()?);
+        let path = folder.path();
+        let programs = package_folder(&["lib/dovecot", "libexec/dovecot"], "lmtp")?;
         let [imap, lmtp, auth] = [ReservedPort::new()?, ReservedPort::new()?, ReservedPort::new()?];
         let account = account()?;
         fs::set_permissions(path, Permissions::from_mode(0o755))?;
@@ -141,13 +143,6 @@ fn imap(wire: &mut Wire, command: &str) -> TestResult<Vec<Mail>> {
             literals.push(Mail { bytes: wire.read_exactly(length.parse()?)? });
         }
     }
-}
-
-fn program_folder() -> TestResult<PathBuf> {
-    let roots = [env::var("PEPSI_TOOLS_ROOT").unwrap_or_default(), String::new()];
-    let places = |root| ["lib", "libexec"].map(|at| format!("{root}/usr/{at}/dovecot"));
-    let mut folders = roots.into_iter().flat_map(places).map(PathBuf::from);
-    folders.find(|folder| folder.join("lmtp").exists()).context("no Dovecot: run scripts/test")
 }
 
 /// Debian's library loads its TLS module from a fixed path, and stops if that is missing. So a

@@ -7,9 +7,12 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
+use super::program::package_folder;
 use super::{TestResult, output_of, program, wait_until};
 
 const SOCKET: &str = "milter.sock";
@@ -24,11 +27,7 @@ impl Rspamd {
     pub fn start(dns: SocketAddr) -> TestResult<Self> {
         let folder = TempDir::with_prefix("rspamd.")?;
         let here = folder.path().display();
-        let root = std::env::var("PEPSI_TOOLS_ROOT").unwrap_or_default();
-        let share = [format!("{root}/usr/share/rspamd"), "/usr/share/rspamd".into()]
-            .into_iter()
-            .find(|share| fs::exists(share).unwrap_or(false))
-            .context("rspamd is missing: run scripts/test")?;
+        let share = package_folder(&["share/rspamd"], "lualib")?.display().to_string();
         let config = format!(
             r#"
             options {{
@@ -150,11 +149,9 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", self.log());
-        }
-        let kill_group = format!("kill -9 -{}", self.process.id());
-        let _ = Command::new("sh").args(["-c", &kill_group]).output();
+        // The test runner shows this only if the test fails.
+        eprintln!("--- the filter's log\n{}", self.log());
+        let _ = killpg(Pid::from_raw(self.process.id().cast_signed()), Signal::SIGKILL);
         let _ = self.process.wait();
     }
 }

@@ -2,12 +2,11 @@
 //!
 //! It asks no name server, and leaves the machine's own MTA alone.
 
-use std::env;
 use std::fs::{self, File, Permissions};
 use std::net::SocketAddr;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command};
 use std::time::SystemTime;
 
@@ -16,6 +15,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid, User};
 use tempfile::TempDir;
 
+use super::program::package_folder;
 use super::vectors::skip;
 use super::{Client, Identity, Maildir, ReservedPort, STRANGER, TestCa, TestResult, wait_until};
 
@@ -65,7 +65,8 @@ impl Postfix {
     /// that shows the test CA's certificate for mx.example.org.
     pub fn start(mx: ReservedPort, identity: &Identity, relay: SocketAddr) -> TestResult<Self> {
         let (folder, submission) = (TempDir::with_prefix("pepsi-postfix.")?, ReservedPort::new()?);
-        let (path, daemons) = (folder.path(), daemon_folder()?);
+        let path = folder.path();
+        let daemons = package_folder(&["lib/postfix/sbin", "libexec/postfix"], "master")?;
         make_folders(path)?;
         fs::write(path.join("ca.pem"), TestCa::trusted().pem())?;
         fs::write(path.join("own.pem"), [&*identity.key_pem, &identity.certificate_pem].concat())?;
@@ -116,14 +117,6 @@ impl Drop for Postfix {
         // The test runner shows this only if the test fails.
         eprintln!("--- Postfix's log\n{}", self.log());
     }
-}
-
-fn daemon_folder() -> TestResult<PathBuf> {
-    let roots = [env::var("PEPSI_TOOLS_ROOT").unwrap_or_default(), String::new()];
-    let places =
-        |root| ["lib/postfix/sbin", "libexec/postfix"].map(|at| format!("{root}/usr/{at}"));
-    let mut folders = roots.into_iter().flat_map(places).map(PathBuf::from);
-    folders.find(|folder| folder.join("master").exists()).context("no Postfix: run scripts/test")
 }
 
 fn make_folders(path: &Path) -> TestResult {

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, ensure};
@@ -14,6 +15,15 @@ pub fn program(name: &str) -> TestResult<Command> {
         .find(|path| path.is_file())
         .map(Command::new)
         .with_context(|| format!("{name} is missing: run scripts/test"))
+}
+
+/// The first of `places` below `usr` that has `entry`, among the unpacked packages or the system's.
+pub fn package_folder(places: &[&str], entry: &str) -> TestResult<PathBuf> {
+    let roots = [env::var("PEPSI_TOOLS_ROOT").unwrap_or_default(), String::new()];
+    (roots.iter())
+        .flat_map(|root| places.iter().map(move |at| PathBuf::from(format!("{root}/usr/{at}"))))
+        .find(|folder| folder.join(entry).exists())
+        .with_context(|| format!("{} is missing: run scripts/test", places.join(" or ")))
 }
 
 /// Runs `command`, which must succeed, and returns its standard output.

@@ -38,6 +38,16 @@ fn commands_run_by_root_leave_no_file_of_roots() -> TestResult {
 }
 
 #[test]
+fn accounts_are_imported_from_a_file_that_only_root_can_read() -> TestResult {
+    let Some(server) = host(DELIVERING)? else { return Ok(()) };
+    server.write_file("shadow", "ann:{PLAIN}tall green window\n")?;
+    let output = server.run(&["user", "import", &server.path("shadow").to_string_lossy()])?;
+    assert_eq!(output, "Imported 1 account(s).\n");
+    assert_eq!(owner(server.path("data/pepsi.sqlite"))?, PEPSI);
+    Ok(())
+}
+
+#[test]
 fn a_reload_reads_roots_files_again_but_gains_nothing() -> TestResult {
     let tls = "[pepsi-ingress-listener-mx]\nMODE = tls\nCERT_FILE = cert.pem\nKEY_FILE = key.pem";
     let Some(mut server) = started(&format!("{DELIVERING}\n{tls}"))? else { return Ok(()) };

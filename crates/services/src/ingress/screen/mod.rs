@@ -19,6 +19,7 @@ pub use self::rate::Meters;
 use self::rate::{Counted, Rate};
 use super::config::Listener;
 use super::{Shared, policy};
+use crate::networks;
 
 const LATER: Status = Status::new(4, 7, 1);
 const GREYLISTED: Reply = Reply::fixed(450, LATER, "Greylisted, try again in a few minutes");
@@ -75,7 +76,7 @@ impl Screen {
     ) -> Result<T, Reply> {
         let (options, store) = (&listener.ingress.screening, shared.intake.store());
         if policy::is_our_postmaster(&listener.site, recipient)
-            || options.screening_exempt.iter().any(|network| network.contains(&client))
+            || networks::contain(&options.screening_exempt, client)
         {
             return check.await;
         }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use pepsi_config::value;
 use pepsi_store::later;
 
-use crate::ingress::seats::network_of;
+use crate::networks::network_of;
 
 /// How many meters each of the two tables holds; about 5 MiB in all.
 const CAPACITY: usize = 50_000;

@@ -20,6 +20,7 @@ pub use client::{Mail, Refusal};
 use drop_folder::DropFolder;
 pub use drop_folder::Dropped;
 use pepsi_config::{ConfigFile, Options, Problems, Reader, Section, Size};
+use pepsi_features::account::Login;
 use pepsi_mail::Domain;
 use pepsi_pipeline::Site;
 use tokio::net::UnixStream;
@@ -143,12 +144,12 @@ fn default<T: Options>(option: &str) -> Option<&'static str> {
 }
 
 /// The section that the built-in listener would have.
-pub(super) fn listener_section(site: &Site, logins: &[String]) -> Result<Section, Problems> {
-    let (path, logins) = (site.data_dir.join(PUBLIC_CONFIG), logins.join(" "));
+pub(super) fn listener_section(site: &Site, logins: &[Login]) -> Result<Section, Problems> {
+    let logins = Vec::from_iter(logins.iter().map(Login::as_str)).join(" ");
     let text = format!(
         "[{LISTENER}]\nLISTEN = unix:{SOCKET}\nREQUIRE_AUTH = yes\nPEERCRED_LOGINS = {logins}\n"
     );
-    Ok(ConfigFile::parse(&path, &text)?.section(LISTENER))
+    Ok(ConfigFile::parse(&site.data_dir.join(PUBLIC_CONFIG), &text)?.section(LISTENER))
 }
 
 impl Service {

@@ -15,7 +15,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nix::unistd::User;
 use pepsi_mail::compose::{self, Letter};
-use pepsi_mail::{Address, Envelope, State, clean};
+use pepsi_mail::{Address, Envelope, clean};
 use pepsi_pipeline::{Arrival, Event, Kind, Message};
 use pepsi_store::{Transaction, later};
 use tokio::sync::watch;
@@ -160,19 +160,12 @@ impl Round<'_> {
             date: self.now,
             hostname: site.hostname.clone(),
         };
-        let (header, body) = letter.compose();
         let readers = owner.into_iter().filter(|owner| *owner != site.postmaster());
         let envelope = Envelope::new(None, readers.chain([site.postmaster()]));
         let arrival = Arrival {
             id: intake.store().next_id().await.map_err(io::Error::other)?,
             stage: intake.pipeline().site.outbound_stage.clone(),
-            message: Message {
-                envelope,
-                header,
-                body: body.into(),
-                state: State::NULL,
-                outer_header: None,
-            },
+            message: Message::generated(envelope, letter.compose()),
             event: Event::new(Kind::Created, "notice of refused sendmail mail"),
             writes: Transaction::default(),
         };

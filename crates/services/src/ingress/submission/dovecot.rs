@@ -14,9 +14,8 @@ use pepsi_features::account::Login;
 use pepsi_pipeline::Peer;
 use pepsi_smtp::server::Credentials;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpStream, UnixStream};
 
-use crate::ingress::socket::{Endpoint, Stream};
+use crate::socket::Endpoint;
 
 /// Dovecot itself delays a client that has failed before, by up to 15 seconds.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -42,7 +41,7 @@ async fn ask(
     Credentials { authcid, password, .. }: &Credentials,
     client: Option<IpAddr>,
 ) -> io::Result<Option<Login>> {
-    let mut stream = connect(socket).await?;
+    let mut stream = socket.connect().await?;
     let serial = NEXT_ID.fetch_add(1, Ordering::Relaxed);
     let id = FIRST_ID + (std::process::id() << 16).wrapping_add(serial) % FIRST_ID;
     let response = BASE64_STANDARD.encode([b"\0", authcid.as_bytes(), b"\0", password].concat());
@@ -82,7 +81,7 @@ pub fn peer(socket: &Endpoint) -> Peer<'_> {
 }
 
 async fn offers_plain(socket: &Endpoint) -> io::Result<()> {
-    let mut stream = connect(socket).await?;
+    let mut stream = socket.connect().await?;
     stream.write_all(b"VERSION\t1\t2\n").await?;
     let mut lines = BufReader::new(stream.take(MAX_ANSWER)).lines();
     while let Some(line) = lines.next_line().await?.filter(|line| line != "DONE") {
@@ -91,11 +90,4 @@ async fn offers_plain(socket: &Endpoint) -> io::Result<()> {
         }
     }
     Err(Error::other("it does not offer PLAIN"))
-}
-
-async fn connect(socket: &Endpoint) -> io::Result<Stream> {
-    Ok(match socket {
-        Endpoint::Tcp(address) => Box::new(TcpStream::connect(address).await?),
-        Endpoint::Unix(path) => Box::new(UnixStream::connect(path).await?),
-    })
 }

@@ -33,7 +33,7 @@ choice! {
 impl AuthOptions {
     pub fn check(&self, listener: &ListenerOptions) -> Result<(), Invalid> {
         let (is_plain, needs_tls) = (listener.mode == Mode::Plain, "needs MODE starttls or tls");
-        let is_unix = matches!(listener.listen, Endpoint::Unix(_));
+        let is_unix = matches!(listener.socket.listen, Endpoint::Unix(_));
         let has_peercred = is_unix && self.auth_peercred != Some(false);
         let has_method = has_peercred
             || self.sasl != Sasl::None

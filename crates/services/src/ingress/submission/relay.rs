@@ -10,6 +10,8 @@ use ipnet::IpNet;
 use pepsi_config::{Invalid, options};
 use pepsi_mail::{Address, Domain, Header};
 
+use crate::networks;
+
 options! {
     pub struct RelayOptions {
         /// Servers that have authenticated our users, and whose word on the sender is taken.
@@ -27,9 +29,7 @@ impl RelayOptions {
     pub fn check(&self) -> Result<(), Invalid> {
         let has_conditions = self.relay_header.is_some() || !self.relay_sender_domains.is_empty();
         let is_name = |name: &str| name.bytes().all(|b| b.is_ascii_graphic() && b != b':');
-        if let Some(all) = self.trusted_relays.iter().find(|network| network.prefix_len() == 0) {
-            return Err(Invalid::new("TRUSTED_RELAYS", format!("{all} lets everyone relay")));
-        }
+        networks::refuse_everyone("TRUSTED_RELAYS", &self.trusted_relays, "relay")?;
         let (option, reason) = match (&self.relay_header, &self.relay_header_value) {
             (Some(name), _) if !is_name(name) => ("RELAY_HEADER", "give only the field's name"),
             (Some(_), None) => ("RELAY_HEADER", "needs RELAY_HEADER_VALUE"),
@@ -43,7 +43,7 @@ impl RelayOptions {
     }
 
     pub fn names(&self, client: Option<IpAddr>) -> bool {
-        client.is_some_and(|client| self.trusted_relays.iter().any(|net| net.contains(&client)))
+        networks::contain(&self.trusted_relays, client)
     }
 
     /// The null sender leaves the decision to the header.

@@ -47,6 +47,7 @@ fn sent_mail_names_the_correspondents() -> TestResult {
 #[test]
 fn slips_are_named_and_change_nothing() -> TestResult {
     let server = TestServer::builder().config(STAGES).file("list", "bo@far.test\n\n*\n").build()?;
+    server.make_database()?;
     let list = server.path("list").display().to_string();
     for (words, cause) in [
         (["add", ANN, "far.test"], "write user@domain, @domain"),

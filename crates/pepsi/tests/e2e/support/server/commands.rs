@@ -60,8 +60,9 @@ impl TestServer {
         self.run(args)?.lines().map(parse).collect()
     }
 
-    /// Without a start. The commands that only read do not make it.
+    /// Without a start, and with nothing in it.
     pub fn make_database(&self) -> TestResult {
+        self.run(&["settings", "set", "@example.org", "vacation.range", ""])?;
         self.run(&["settings", "unset", "@example.org", "vacation.range"]).map(drop)
     }
 
