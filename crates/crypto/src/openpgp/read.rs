@@ -131,15 +131,17 @@ pub fn verify_attached(
     Ok((content, reading.signatures))
 }
 
-/// Sequoia itself decompresses without limit.
-fn read_at_most(reader: impl Read, max_size: usize) -> Result<Vec<u8>, DecryptFault> {
-    let mut content = Vec::new();
-    let mut reader = reader.take((max_size as u64).saturating_add(1));
-    reader.read_to_end(&mut content).map_err(|_| DecryptFault::Malformed)?;
-    if content.len() > max_size {
-        return Err(DecryptFault::TooLarge);
+/// Sequoia itself decompresses without limit. After a read that is larger than its buffer it may
+/// even take the end to have come, and inflate all the rest at once; so no `read_to_end`.
+fn read_at_most(mut reader: impl Read, max_size: usize) -> Result<Vec<u8>, DecryptFault> {
+    let (mut content, mut piece) = (Vec::new(), vec![0; BUFFER_SIZE]);
+    loop {
+        match reader.read(&mut piece).map_err(|_| DecryptFault::Malformed)? {
+            0 => return Ok(content),
+            size if content.len() + size > max_size => return Err(DecryptFault::TooLarge),
+            size => content.extend_from_slice(&piece[..size]),
+        }
     }
-    Ok(content)
 }
 
 /// What Sequoia asks for while it reads one message, and what it has found.
@@ -320,5 +322,31 @@ fn algorithm_name(algorithm: PublicKeyAlgorithm) -> &'static str {
         22 | 27 => "ed25519",
         28 => "ed448",
         _ => "other",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use sequoia_openpgp::serialize::stream::{Compressor, LiteralWriter, Message};
+    use sequoia_openpgp::types::CompressionAlgorithm;
+
+    use super::*;
+
+    #[test]
+    fn a_bomb_is_given_up_before_its_end_is_inflated() {
+        let mut bomb = Vec::new();
+        let packet = Compressor::new(Message::new(&mut bomb)).algo(CompressionAlgorithm::Zlib);
+        let mut literal = LiteralWriter::new(packet.build().unwrap()).build().unwrap();
+        literal.write_all(&vec![b'\n'; 16 << 20]).unwrap();
+        literal.finalize().unwrap();
+
+        let from = "a@example.org".parse().unwrap();
+        let mut reading = Reading::new(&[], &[], &from, Timestamp::UNIX_EPOCH);
+        let builder = VerifierBuilder::from_bytes(&bomb).unwrap().buffer_size(BUFFER_SIZE);
+        let mut reader = builder.with_policy(policy(), None, &mut reading).unwrap();
+        assert!(matches!(read_at_most(&mut reader, 2 << 20), Err(DecryptFault::TooLarge)));
+        assert!(!reader.message_processed());
     }
 }
