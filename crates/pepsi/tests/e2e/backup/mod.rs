@@ -150,6 +150,7 @@ fn root_backs_up_and_restores_for_the_user() -> TestResult {
 #[test]
 fn only_a_terminal_is_shown_progress() -> TestResult {
     let server = holding(Engine::Sqlite).file("senders", "a@far.test\nb@far.test\n").build()?;
+    server.make_database()?;
     let file = server.path("senders").display().to_string();
     let import = || server.command(&["whitelist", "import", ADA, &file]);
     assert_eq!(import().output()?.stderr, b"");
