@@ -80,6 +80,8 @@ def _beyond_limits(divisor: int) -> Iterator[Case]:
     yield _mail("multiparts 100,000 deep", shapes.nested(100_000 // divisor), deep)
     yield _mail("enclosed messages 100,000 deep", shapes.enclosed(100_000 // divisor), deep)
     yield _mail("20,000 parts", shapes.nested(1, b"\r\n--0\r\n" * 20_000), deep)
+    crowded_part = shapes.nested(1, shapes.fields(2_000_000 // divisor))
+    yield _mail("a part with 2,000,000 fields", crowded_part, deep)
     yield _mail("a header of 40 MiB", shapes.fields(3_000_000 // divisor), large)
     yield _mail("a message of 200 MiB", shapes.one_line(200 * MIB // divisor), large)
     yield Case("a command of 200 MiB", partial(_command, 200 * MIB // divisor), r"500 5\.5\.2 .*")
@@ -92,8 +94,6 @@ def _within_limits(divisor: int) -> Iterator[Case]:
         "120,000 unclosed encoded words": shapes.unclosed_words(120_000 // divisor),
         "60,000 MIME parameters": shapes.parameters(60_000 // divisor),
         "2,000 DKIM signatures": shapes.dkim_signatures(2_000 // divisor),
-        "a part with 2,000,000 fields": shapes.nested(1, shapes.fields(2_000_000 // divisor)),
-        "a part with 500,000 parameters": shapes.nested(1, shapes.parameters(500_000 // divisor)),
         "1,000,000 false boundaries, 45 deep": hyphens,
     }.items():
         yield _mail(title, shape, "delivered")

@@ -1,4 +1,5 @@
-//! Holds a message to the limits on nesting and parts while it arrives, in bounded memory.
+//! Holds a message to the limits on nesting, parts and their headers while it arrives, in
+//! bounded memory.
 //!
 //! It counts as [`Part::parse`] does, but reads only the start of a very long line or part header.
 
@@ -16,6 +17,7 @@ pub struct Gauge {
     /// The multiparts around this place, outermost first.
     open: Vec<Multipart>,
     parts: usize,
+    max_header_size: u64,
     /// The part whose header is being read.
     begun: Option<Begun>,
     /// A line whose end has not arrived yet.
@@ -31,14 +33,16 @@ struct Multipart {
 
 #[derive(Debug)]
 struct Begun {
+    /// The start of its header, and the size of all that has arrived of it.
     header: Vec<u8>,
+    size: u64,
     depth: usize,
     is_in_digest: bool,
 }
 
 impl Gauge {
-    pub fn new(header: &Header) -> Result<Self, Error> {
-        let mut gauge = Self { parts: 1, ..Self::default() };
+    pub fn new(header: &Header, max_header_size: u64) -> Result<Self, Error> {
+        let mut gauge = Self { parts: 1, max_header_size, ..Self::default() };
         gauge.enter(header.as_bytes(), 0, false)?;
         Ok(gauge)
     }
@@ -46,7 +50,9 @@ impl Gauge {
     /// Takes the next piece of the body.
     pub fn read(&mut self, mut piece: &[u8]) -> Result<(), Error> {
         while !piece.is_empty() && (self.begun.is_some() || !self.open.is_empty()) {
-            let Some(newline) = memchr::memchr(b'\n', piece) else {
+            let newline = memchr::memchr(b'\n', piece);
+            self.measure_header(newline.map_or(piece.len(), |newline| newline + 1))?;
+            let Some(newline) = newline else {
                 keep_start(&mut self.line, piece);
                 break;
             };
@@ -60,6 +66,15 @@ impl Gauge {
             }
         }
         Ok(())
+    }
+
+    fn measure_header(&mut self, more: usize) -> Result<(), Error> {
+        let Some(begun) = &mut self.begun else { return Ok(()) };
+        begun.size += more as u64;
+        match begun.size > self.max_header_size {
+            true => Err(Error::PartHeaderTooLarge(self.max_header_size)),
+            false => Ok(()),
+        }
     }
 
     fn read_line(&mut self, line: &[u8]) -> Result<(), Error> {
@@ -87,7 +102,7 @@ impl Gauge {
 
     fn begin(&mut self, depth: usize, is_in_digest: bool) -> Result<(), Error> {
         self.parts += 1;
-        self.begun = Some(Begun { header: Vec::new(), depth, is_in_digest });
+        self.begun = Some(Begun { header: Vec::new(), size: 0, depth, is_in_digest });
         match (depth > MAX_DEPTH, self.parts > MAX_PARTS) {
             (true, _) => Err(Error::TooDeep),
             (_, true) => Err(Error::TooManyParts),
@@ -148,7 +163,7 @@ mod tests {
             assert_eq!(Part::parse(&message).err(), fault);
             let (header, body) = Header::split(message);
             for size in [1, 7, body.len()] {
-                let mut gauge = Gauge::new(&header).unwrap();
+                let mut gauge = Gauge::new(&header, u64::MAX).unwrap();
                 assert_eq!(body.chunks(size).try_for_each(|it| gauge.read(it)).err(), fault);
             }
         }

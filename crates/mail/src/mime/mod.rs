@@ -29,6 +29,8 @@ pub enum Error {
     TooDeep,
     #[error("it has more than {MAX_PARTS} MIME parts")]
     TooManyParts,
+    #[error("the header of a MIME part is larger than {0} bytes")]
+    PartHeaderTooLarge(u64),
     #[error("its {0} part has 8-bit data and cannot be re-encoded")]
     UnconvertiblePart(String),
     #[error("its {0} field cannot be written in ASCII")]

@@ -59,7 +59,7 @@ options! {
         pub recipients: Recipients = "known",
         /// The largest message, announced as SIZE.
         pub max_message_size: Size = "50MiB",
-        /// The largest header block.
+        /// The largest header, of a message or of a MIME part.
         pub max_header_size: Size = "1MiB",
         /// The memory for all messages that are still arriving. Beyond it, the oldest is broken off.
         pub arrival_memory: Size = "96MiB",

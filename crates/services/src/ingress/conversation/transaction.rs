@@ -64,7 +64,8 @@ impl Conversation {
         let (listener, store) = (&self.listener, self.shared.intake.store());
         let allowed = self.standing.check_header(listener, store, envelope, &mut header);
         let allowed = allowed.and_then(|()| policy::check_header(listener, &header));
-        match allowed.and_then(|()| Gauge::new(&header).map_err(policy::too_complex)) {
+        let gauge = || Gauge::new(&header, listener.smtp.max_header_size);
+        match allowed.and_then(|()| gauge().map_err(policy::too_complex)) {
             Ok(gauge) => {
                 // A relay whose header proves nothing has only now become a stranger.
                 self.checks = self.checks.take().or_else(|| self.begin_checks(envelope));
