@@ -79,7 +79,7 @@ options! {
         /// How long a stopping server waits for running stages.
         pub stop_timeout: Duration = "30s",
         /// The memory for stages that need a large body whole.
-        pub body_memory: Size = "128MiB",
+        pub body_memory: Size = "96MiB",
         /// How long `pepsi trace` remembers a message after it has left the queue.
         pub history_retention: Duration = "30d",
     }
