@@ -1,6 +1,7 @@
 """The command line: progress and complaints go to standard error, the table to standard output."""
 
 import argparse
+import os
 import resource
 import shutil
 import signal
@@ -81,7 +82,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("faults: stopped"))
     _print_row(*COLUMNS)
     _print_row(*["---"] * len(COLUMNS))
-    passed = [_run(name, binary, engine, options.seed, sizes) for name, engine in runs]
+    may_skip = options.quick and os.environ.get("CI") != "true"
+    passed = [_run(name, binary, engine, options.seed, sizes, may_skip) for name, engine in runs]
     if not all(passed):
         sys.exit(f"faults: {passed.count(False)} of {len(runs)} failed, with seed {options.seed}")
 
@@ -111,7 +113,7 @@ def _parse_arguments() -> argparse.Namespace:
     return options
 
 
-def _run(name: str, binary: Path, engine: str, seed: int, sizes: Sizes) -> bool:
+def _run(name: str, binary: Path, engine: str, seed: int, sizes: Sizes, may_skip: bool) -> bool:
     # Not /tmp, which may be in memory.
     folder = Path(tempfile.mkdtemp(prefix="pepsi-faults.", dir="/var/tmp"))
     # PostgreSQL runs as another user than root.
@@ -128,7 +130,9 @@ def _run(name: str, binary: Path, engine: str, seed: int, sizes: Sizes) -> bool:
         figures += [it.duplicates, it.unacknowledged]
         _print_row(f"`{name}`", pepsi.ENGINES[engine], injected, *(f"{n:,}" for n in figures))
     except Unavailable as reason:
-        print(f"{name} on {engine} is skipped: {reason}", file=sys.stderr)
+        print(f"{name} on {engine} cannot run here: {reason}", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        return may_skip
     except (Failure, BenchError, OSError) as error:
         print(f"{name} on {engine} FAILED: {error}\n  The logs are in {folder}.", file=sys.stderr)
         for log in sorted(folder.glob("node*/pepsi.log")):
