@@ -140,9 +140,11 @@ impl Conversation {
             return self.release_share();
         };
         let limits = &self.listener.ingress;
-        let content = match &self.draft {
-            Some(draft) => draft.header.as_bytes().len() + BODY_CHUNK + READ_SIZE,
-            None => limits.max_header_size.0 as usize,
+        let content = match (&self.draft, &self.header) {
+            (Some(draft), _) => draft.header.as_bytes().len() + BODY_CHUNK + READ_SIZE,
+            // It is doomed, and its body is dropped as it comes.
+            (None, Some(header)) => header.as_bytes().len(),
+            (None, None) => limits.max_header_size.0 as usize,
         };
         let most = content.saturating_add(envelope.recipients.len() * RECIPIENT_SIZE);
         self.share.resize(self.arrived.min(most), limits.arrival_memory.0 as usize);
