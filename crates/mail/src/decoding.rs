@@ -27,6 +27,11 @@ impl<'a> Field<'a> {
         unstructured(self.raw_value()).map_or_else(|| self.text(), clean)
     }
 
+    /// Whether it can be decoded at all. A reader may still show one that cannot.
+    pub fn is_decodable(&self) -> bool {
+        stream(self.raw_value()).is_some()
+    }
+
     /// All that can be made out in an address field such as `To`.
     pub fn address_entries(&self) -> Vec<AddressEntry> {
         let value = stream(self.raw_value()).map(|mut value| value.parse_address());

@@ -72,7 +72,7 @@ impl Author {
             .collect();
         domains.dedup();
         match &domains[..] {
-            _ if fields.next().is_some() => Self::Ambiguous,
+            _ if fields.next().is_some() || !field.is_decodable() => Self::Ambiguous,
             [] if !field.raw_value().contains(&b'@') => Self::Missing,
             [Some(domain)] if domain.literal().is_none() => Self::Domain(domain.clone()),
             [] | [_] => Self::Malformed,
@@ -295,7 +295,9 @@ mod tests {
     #[test]
     fn the_author_is_one_domain_or_none() {
         let victim = Author::Domain("victim.test".parse().unwrap());
+        let padded = format!("From: CEO <ceo@victim.test> ({})", "=? ".repeat(100));
         for (fields, author) in [
+            (padded.as_str(), &Author::Ambiguous),
             ("From: \"a@evil.test\" <a@Victim.TEST>", &victim),
             ("from : a@victim.test, b@victim.test", &victim),
             ("From: <a b@victim.test>", &victim),
