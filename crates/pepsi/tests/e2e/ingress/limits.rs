@@ -51,7 +51,7 @@ fn deep_nesting_and_countless_parts_are_refused() -> TestResult {
         ("Content-Type: message/rfc822\n\n".repeat(10_000), "554 5.6.0 *nested*"),
         (nested(1) + &"--0\n\nsome more text\n".repeat(10_000), "554 5.6.0 *10000 MIME parts"),
         (
-            nested(1) + &"A: a long value, as fields go\n".repeat(40_000),
+            opening(0) + &"A: a long value, as fields go\n".repeat(40_000),
             "554 5.6.0 *header of a MIME part*",
         ),
         (nested(50), "250 *"),
