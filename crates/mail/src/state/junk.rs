@@ -25,6 +25,8 @@ impl Junk {
     pub const DMARC: &str = "dmarc";
     pub const MILTER: &str = "milter";
     pub const GATE: &str = "gate";
+    pub const SPAM_FILTER: &str = "spam-filter";
+    pub const BLOCK_LIST: &str = "block-list";
 
     pub fn new(by: &str, reason: impl Into<String>) -> Self {
         Self { by: by.into(), reason: reason.into(), ..Self::default() }
@@ -34,6 +36,26 @@ impl Junk {
     pub fn is_forgery(&self) -> bool {
         self.by == Self::DMARC
     }
+}
+
+/// What `spam-filter` thinks of a message.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SpamScore {
+    /// Higher is worse.
+    pub score: f64,
+    pub verdict: SpamVerdict,
+    /// In words for the recipient, the weightiest first.
+    pub reasons: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SpamVerdict {
+    #[default]
+    Good,
+    Doubtful,
+    Spam,
 }
 
 impl State {

@@ -14,6 +14,7 @@ pub const SPAM: Key<bool> = Key::new("spam");
 pub const JUNK: Key<Junk> = Key::new("junk");
 /// It was held as junk or as unproven, and somebody has released it.
 pub const JUNK_RELEASED: Key<bool> = Key::new("junk_released");
+pub const SPAM_FILTER: Key<SpamScore> = Key::new("spam_filter");
 
 pub const BOUNCE: Key<Bounce> = Key::new("bounce");
 /// On mail that a stage wrote: where our own reports on it start.

@@ -22,7 +22,7 @@ pub use delivery::*;
 pub use distribution::*;
 pub use forwarded::Forwarded;
 pub use ingress::*;
-pub use junk::Junk;
+pub use junk::{Junk, SpamScore, SpamVerdict};
 pub use list::*;
 pub use policy::*;
 use serde::de::DeserializeOwned;

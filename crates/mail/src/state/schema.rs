@@ -37,7 +37,7 @@ known_keys! {
     DOT_FORWARD PAYMENT REPORT_STAGE
     DOT_FORWARDERS LANGUAGE MILTER SECRETARY PAID PAY_DEADLINE VACATION CRYPTO ENCRYPTED
     SIGNATURE_VERIFIED KEYDISC DISPATCH_ERROR REQUIRETLS FORWARDED EXPANDED
-    JUNK JUNK_RELEASED
+    JUNK JUNK_RELEASED SPAM_FILTER
     DISTRIBUTION LIST_COPY
     NEXT_HOP
     SECURE COPIES
@@ -61,6 +61,7 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
             "spf dkim dmarc arc spf_domain dkim_domains arc_sealers arc_last_sealer vouched_by"
         }
         "junk" => "by reason routed bypassed",
+        "spam_filter" => "score verdict reasons",
         "dsn" => "ret envid rcpt",
         "bounce" => {
             "kind diagnostic failed_recipient remote_mta smtp_code enhanced_status phase \

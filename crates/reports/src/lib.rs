@@ -1,0 +1,1 @@
+//! Reading the DMARC and TLS reports that others send us.
