@@ -96,7 +96,7 @@ impl Operation for Add {
         let account = account(call, self.login).await?;
         let (login, name) = (account.login.to_string(), self.name.0);
         // A stolen session or token must not be enough for lasting access to the mail.
-        if !call.is_operator() {
+        if !call.managed().has_account(&account) {
             call.check_password(&self.password.0).await?;
         }
         let others = app_password::list(&call.store, &account.login).await?;
@@ -146,11 +146,13 @@ impl Operation for Revoke {
 }
 
 async fn account(call: &Call, named: Option<Login>) -> Result<Account, Failure> {
-    match named {
-        Some(login) if call.is_operator() => crate::users::existing(call, &login).await,
-        Some(login) if login != call.user()?.login => {
-            Err(Failure::forbidden("You can only act for your own account."))
+    let is_own = |login: &Login| call.user().is_ok_and(|user| user.login == *login);
+    match named.filter(|login| !is_own(login)) {
+        Some(login) if call.is_any_operator() => crate::users::existing(call, &login).await,
+        Some(_) => Err(Failure::forbidden("You can only act for your own account.")),
+        None => {
+            call.set_object(&call.user()?.address);
+            call.user().cloned()
         }
-        _ => call.user().cloned(),
     }
 }

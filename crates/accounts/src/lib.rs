@@ -1,6 +1,7 @@
 //! What the holder of an address manages: the account, its tokens, its settings and its vacation.
 
 mod app_passwords;
+mod changes;
 mod commands;
 mod console;
 mod own_account;
@@ -30,6 +31,7 @@ pub fn register(registry: &mut Registry) {
         "See and change the settings of addresses and domains",
     ));
     app_passwords::register(registry);
+    changes::register(registry);
     own_account::register(registry);
     settings::register(registry);
     tokens::register(registry);

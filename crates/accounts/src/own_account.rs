@@ -46,6 +46,7 @@ impl Operation for ChangePassword {
         let hash = PasswordHash::new(&self.new_password.0).await;
         let hash =
             hash.map_err(|why| Failure::invalid(format!("Choose another password: {why}.")))?;
+        call.set_object(&call.user()?.address);
         let remark = crate::users::set_password(call, &call.user()?.login, &hash).await?;
         Ok(Notice::new(format!("The password is changed. Log in with the new one.{remark}")))
     }

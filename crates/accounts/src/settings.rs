@@ -122,14 +122,19 @@ impl<'a> Editor<'a> {
             Some(scope) => scope,
             None => Scope::of(&call.user()?.address),
         };
+        call.set_object(&scope);
         let stored = Setting::in_force(&call.store, &scope).await?;
         Ok(Self { call, catalogue: Catalogue::in_use(&*call.pipeline()?), scope, stored })
     }
 
     /// The setting, if it has an effect here and the caller may change it.
     pub fn definition(&self, name: &str) -> Option<&Definition> {
-        let is_open =
-            |it: &&Definition| self.call.is_operator() || it.is_open_to_users(&self.call.site);
+        let is_managed = self.call.managed().has_name(&self.scope.to_string());
+        let is_open = |it: &&Definition| {
+            self.call.is_operator()
+                || it.is_open_to_users(&self.call.site)
+                || (is_managed && !names_a_whitelist(it))
+        };
         self.catalogue.get(name).filter(is_open)
     }
 
@@ -139,7 +144,9 @@ impl<'a> Editor<'a> {
     }
 
     pub fn change(&self, name: &str, value: Option<&str>) -> Result<Change, Failure> {
-        let change = if self.call.is_operator() {
+        let change = if self.call.is_operator()
+            || self.definition(name).is_some_and(|it| !it.is_open_to_users(&self.call.site))
+        {
             self.catalogue.change(name, value)
         } else {
             self.catalogue.change_by_user(&self.call.site, name, value)
@@ -171,4 +178,9 @@ impl<'a> Editor<'a> {
             set_for: stored.map(|it| it.scope.to_string()),
         })
     }
+}
+
+/// Its value may be anybody's whitelist, which would then be read or learnt into.
+fn names_a_whitelist(definition: &Definition) -> bool {
+    definition.option.kind.contains("list name")
 }

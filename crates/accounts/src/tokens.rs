@@ -1,4 +1,6 @@
 //! The operators' operations on the tokens with which programs use the API.
+//!
+//! A limited operator has only their own: one for a user would grow with that user's rights.
 
 use std::time::Duration;
 
@@ -37,15 +39,34 @@ pub struct TokenRow {
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/tokens");
+    const ROUTE: Route = Route::get("/tokens").for_domains();
     type Response = Tokens;
 
     async fn run(self, call: &Call) -> Result<Tokens, Failure> {
         let row = |Token { name, login, is_read_only: read_only, created_at, expires_at }| {
             TokenRow { name, login: login.to_string(), read_only, created_at, expires_at }
         };
-        Ok(Tokens { tokens: token::list(&call.store).await?.into_iter().map(row).collect() })
+        Ok(Tokens { tokens: managed_tokens(call).await?.into_iter().map(row).collect() })
     }
+}
+
+async fn managed_tokens(call: &Call) -> Result<Vec<Token>, Failure> {
+    let mut tokens = token::list(&call.store).await?;
+    tokens.retain(|token| call.is_operator() || is_caller(call, &token.login));
+    Ok(tokens)
+}
+
+fn is_caller(call: &Call, login: &Login) -> bool {
+    call.user().is_ok_and(|user| user.login == *login)
+}
+
+async fn holder(call: &Call, login: &Login) -> Result<Login, Failure> {
+    if is_caller(call, login) {
+        call.set_object(&call.user()?.address);
+        return Ok(login.clone());
+    }
+    call.check_operator("make tokens for other accounts")?;
+    Ok(crate::users::existing(call, login).await?.login)
 }
 
 #[derive(Clone)]
@@ -81,7 +102,7 @@ pub struct NewToken {
 }
 
 impl Operation for Create {
-    const ROUTE: Route = Route::post("/tokens/create");
+    const ROUTE: Route = Route::post("/tokens/create").for_domains();
     type Response = NewToken;
 
     async fn run(self, call: &Call) -> Result<NewToken, Failure> {
@@ -91,7 +112,7 @@ impl Operation for Create {
         let created_at = call.store.now();
         let token = Token {
             name: self.name.0,
-            login: crate::users::existing(call, &self.user).await?.login,
+            login: holder(call, &self.user).await?,
             is_read_only: self.read_only,
             created_at,
             expires_at: self.lifetime.map(|lifetime| later(created_at, lifetime)),
@@ -99,10 +120,13 @@ impl Operation for Create {
         let name = &token.name;
         match token.create(&call.store).await {
             Err(Error::Guard) => {
-                crate::users::existing(call, &self.user).await?;
+                holder(call, &self.user).await?;
                 Err(Failure::invalid(format!("the token {name} exists already")))
             }
-            text => Ok(NewToken { token: text?, notice: Notice::new(format!("Made {name}.")) }),
+            text => {
+                let notice = Notice::new(format!("Made the token {name} for {}.", token.login));
+                Ok(NewToken { token: text?, notice })
+            }
         }
     }
 }
@@ -115,15 +139,17 @@ request! {
 }
 
 impl Operation for Revoke {
-    const ROUTE: Route = Route::post("/tokens/revoke");
+    const ROUTE: Route = Route::post("/tokens/revoke").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let Self { name } = self;
+        let absent = Failure::not_found(format!("there is no token {name}"));
+        if !call.is_operator() && managed_tokens(call).await?.iter().all(|it| it.name != name) {
+            return Err(absent);
+        }
         match call.store.execute(token::revoke(&name)).await {
-            Err(Error::Guard) => {
-                return Err(Failure::not_found(format!("there is no token {name}")));
-            }
+            Err(Error::Guard) => return Err(absent),
             result => result?,
         };
         Ok(Notice::new(format!("Revoked {name}.")))

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use crate::folder::shared_name;
 use crate::owner::Owner;
 use crate::rights::Rights;
-use crate::usage::existing;
+use crate::usage::{existing, managed_owner};
 
 /// A mailbox has one `\Seen` for all who read it, so a reader may not set it.
 pub(crate) const READER: Rights = Rights::LIST.with(Rights::READ);
@@ -51,7 +51,7 @@ pub struct ShareRow {
 }
 
 impl Operation for ListShares {
-    const ROUTE: Route = Route::get("/mailboxes/shares");
+    const ROUTE: Route = Route::get("/mailboxes/shares").for_domains();
     type Response = ShareList;
 
     async fn run(self, call: &Call) -> Result<ShareList, Failure> {
@@ -74,6 +74,7 @@ impl Operation for ListShares {
             folders.sort();
             shares.push(ShareRow { address, login, rights, folders });
         }
+        shares.retain(|share| call.managed().has_name(&share.address));
         Ok(ShareList { shares })
     }
 }
@@ -89,12 +90,12 @@ request! {
 }
 
 impl Operation for Share {
-    const ROUTE: Route = Route::post("/mailboxes/share");
+    const ROUTE: Route = Route::post("/mailboxes/share").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let address = &self.address;
-        let owner = Owner::named(address, &call.site, &call.store).await?;
+        let owner = managed_owner(call, address).await?;
         let Some(owner) = owner.filter(Owner::has_account) else {
             return Err(Failure::not_found(format!(
                 "no account has the address {address}; make one with `pepsi user add {address} --no-password`"
@@ -136,7 +137,7 @@ request! {
 }
 
 impl Operation for Unshare {
-    const ROUTE: Route = Route::post("/mailboxes/unshare");
+    const ROUTE: Route = Route::post("/mailboxes/unshare").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
@@ -165,6 +166,7 @@ async fn members(call: &Call, owner: &Owner, logins: &[Login]) -> Result<Vec<Acc
         let Some(member) = account::find(&call.store, login).await? else {
             return Err(Failure::not_found(format!("there is no account {login}")));
         };
+        call.check_address(&member.address)?;
         if Owner::of(&member) == *owner {
             return Err(Failure::invalid(format!("{login} owns this mailbox, and has all rights")));
         }

@@ -45,13 +45,16 @@ pub struct MailboxRow {
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/mailboxes").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::get("/mailboxes").for_domains().needs(Needs::Pipeline);
     type Response = MailboxList;
 
     async fn run(self, call: &Call) -> Result<MailboxList, Failure> {
         let pipeline = call.pipeline()?;
         let options = pipeline.section::<MailboxOptions>().map_err(Failure::internal)?;
-        Ok(survey(&call.store, options.quota.0).await?)
+        let mut list = survey(&call.store, options.quota.0).await?;
+        list.mailboxes.retain(|row| call.managed().has_name(&row.address));
+        list.domains.retain(|row| call.managed().has_name(&row.address));
+        Ok(list)
     }
 }
 
@@ -118,7 +121,7 @@ pub struct FolderRow {
 }
 
 impl Operation for ListFolders {
-    const ROUTE: Route = Route::get("/mailboxes/folders");
+    const ROUTE: Route = Route::get("/mailboxes/folders").for_domains();
     type Response = FolderList;
 
     async fn run(self, call: &Call) -> Result<FolderList, Failure> {
@@ -163,7 +166,7 @@ request! {
 }
 
 impl Operation for SetQuota {
-    const ROUTE: Route = Route::post("/mailboxes/quota").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/mailboxes/quota").for_domains().needs(Needs::Pipeline);
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
@@ -172,7 +175,12 @@ impl Operation for SetQuota {
                 let owner = existing(call, address).await?;
                 ((&owner).into(), owner.address().to_owned())
             }
-            QuotaScope::Domain(domain) => (format!("@{domain}").into(), format!("@{domain}")),
+            QuotaScope::Domain(domain) => {
+                // It is what bounds a limited operator.
+                call.check_operator("set a domain's quota")?;
+                call.check_domain(domain)?;
+                (format!("@{domain}").into(), format!("@{domain}"))
+            }
         };
         let own_quota = match (&self.address, self.quota.0) {
             // Lifting a quota works for a domain that has been removed, too.
@@ -204,8 +212,21 @@ impl Operation for SetQuota {
 }
 
 pub(crate) async fn existing(call: &Call, address: &Address) -> Result<Owner, Failure> {
+    let absent = || Failure::not_found(format!("no account has the address {address}"));
+    managed_owner(call, address).await?.ok_or_else(absent)
+}
+
+/// Fails unless the caller manages both the address and the mailbox that it stands for.
+pub(crate) async fn managed_owner(
+    call: &Call,
+    address: &Address,
+) -> Result<Option<Owner>, Failure> {
+    call.check_address(address)?;
     let owner = Owner::named(address, &call.site, &call.store).await?;
-    owner.ok_or_else(|| Failure::not_found(format!("no account has the address {address}")))
+    if let Some(owner) = &owner {
+        call.check_address(&owner.address())?;
+    }
+    Ok(owner)
 }
 
 /// Such as `1.5 GiB`.

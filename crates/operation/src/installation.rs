@@ -20,7 +20,7 @@ pub struct Installation {
 impl Installation {
     /// Opens what `request` needs, and carries it out with an operator's rights.
     pub async fn run<O: Operation>(&self, request: O) -> Result<O::Response> {
-        Ok(request.run(&self.call(O::ROUTE.needs).await?).await?)
+        Ok(request.perform(&self.call(O::ROUTE.needs).await?).await?)
     }
 
     /// For a command that makes several requests.
@@ -52,6 +52,9 @@ impl Installation {
             input,
             remote: None,
             intake,
+            token: None,
+            managed: Default::default(),
+            object: Default::default(),
         })
     }
 

@@ -1,6 +1,7 @@
 //! What an operation is, and what the subjects' commands are made of. It knows no subject.
 
 mod call;
+pub mod change_log;
 mod command;
 pub mod data_dir;
 mod failure;
@@ -22,6 +23,7 @@ pub use installation::{Installation, store_settings};
 pub use openapi::{API_PREFIX, ApiError, openapi};
 pub use operation::{AnyOperation, Download, Needs, Notice, Operation, Route};
 pub use part::Part;
+pub use pepsi_directory::account::managed::ManagedAddresses;
 pub use request::{
     Clearable, Many, OneOrMore, Others, Parameter, ParameterDoc, Request, Shape, Verbatim,
 };

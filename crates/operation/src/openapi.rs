@@ -56,11 +56,16 @@ fn describe(operation: &AnyOperation, response: RefOr<Schema>) -> OperationBuild
     let answer = |text, schema| {
         ResponseBuilder::new().description(text).content(JSON, Content::new(Some(schema)))
     };
+    let audience = match (route.is_for_users, route.is_for_domains) {
+        (true, _) => "For any account.",
+        (_, true) => "For operators, also limited ones.",
+        _ => "For operators of the whole site.",
+    };
     let mut described = OperationBuilder::new()
         .operation_id(Some(words.join("_")))
         .tags(Some(words.into_iter().take(1)))
         .summary(Some(operation.summary))
-        .description(Some(if route.is_for_users { "For any account." } else { "For operators." }))
+        .description(Some(audience))
         .response("200", answer("Done.", response))
         .response("default", answer("Not done.", Ref::from_schema_name(ApiError::name()).into()));
 

@@ -7,6 +7,7 @@
 //! | a command | its arguments | lines of text |
 
 use futures_util::future::BoxFuture;
+use pepsi_directory::account::Account;
 use pepsi_pipeline::Registry;
 use serde::Serialize;
 use serde_json::Value;
@@ -18,9 +19,23 @@ use crate::{Call, Failure, Input, ParameterDoc, Request, Shape};
 pub trait Operation: Request + Send + 'static {
     const ROUTE: Route;
 
-    type Response: Serialize + ToSchema;
+    type Response: Serialize + ToSchema + Send;
 
     fn run(self, call: &Call) -> impl Future<Output = Result<Self::Response, Failure>> + Send;
+
+    /// Runs it, and logs it if it is a change. Every front calls this rather than `run`.
+    fn perform(self, call: &Call) -> impl Future<Output = Result<Self::Response, Failure>> + Send {
+        async move {
+            call.read_managed().await?;
+            let response = self.run(call).await?;
+            if Self::ROUTE.is_change {
+                let object = serde_json::to_value(&response)?;
+                let summary = object["notice"].as_str().unwrap_or(Self::SUMMARY.trim());
+                call.log_change(Self::ROUTE.path, summary).await;
+            }
+            Ok(response)
+        }
+    }
 
     /// Offers it in the API.
     fn register(registry: &mut Registry) {
@@ -34,6 +49,7 @@ pub struct Route {
     pub path: &'static str,
     pub is_change: bool,
     pub is_for_users: bool,
+    pub is_for_domains: bool,
     pub needs: Needs,
 }
 
@@ -55,7 +71,13 @@ pub enum Needs {
 impl Route {
     /// For an operation that changes nothing.
     pub const fn get(path: &'static str) -> Self {
-        Self { path, is_change: false, is_for_users: false, needs: Needs::Store }
+        Self {
+            path,
+            is_change: false,
+            is_for_users: false,
+            is_for_domains: false,
+            needs: Needs::Store,
+        }
     }
 
     pub const fn post(path: &'static str) -> Self {
@@ -65,6 +87,15 @@ impl Route {
     /// Opens it to every account, so it must keep to what is the caller's own: see [`Call::owner`].
     pub const fn for_users(self) -> Self {
         Self { is_for_users: true, ..self }
+    }
+
+    /// Opens it to limited operators, so it must keep to [`Call::managed`].
+    pub const fn for_domains(self) -> Self {
+        Self { is_for_domains: true, ..self }
+    }
+
+    pub fn is_open_to(&self, account: &Account) -> bool {
+        self.is_for_users || account.is_admin || (self.is_for_domains && account.is_any_operator())
     }
 
     pub const fn needs(self, needs: Needs) -> Self {
@@ -129,7 +160,7 @@ impl AnyOperation {
             response: schema_of::<O::Response>,
             run: |call| {
                 Box::pin(async {
-                    Ok(serde_json::to_value(O::read(&call.input)?.run(call).await?)?)
+                    Ok(serde_json::to_value(O::read(&call.input)?.perform(call).await?)?)
                 })
             },
         }
@@ -137,8 +168,9 @@ impl AnyOperation {
 
     /// Refuses a caller without the right, and an unknown parameter, lest a misspelt one be ignored.
     pub fn admit(&self, call: &Call) -> Result<(), Failure> {
-        if !(call.is_operator() || self.route.is_for_users) {
-            return Err(Failure::forbidden("This is for operators only."));
+        if call.user().is_ok_and(|user| !self.route.is_open_to(user)) {
+            let whom = if call.is_any_operator() { " of the whole site" } else { "" };
+            return Err(Failure::forbidden(format!("This is for operators{whom} only.")));
         }
         self.check_names(&call.input)
     }

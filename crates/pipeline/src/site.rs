@@ -52,6 +52,8 @@ options! {
         pub log_format: LogFormat = "text",
         /// The least that is worth a line in the log.
         pub log_level: LogLevel = "info",
+        /// How long the log of who changed what keeps an entry.
+        pub change_log_retention: Duration = "365d",
         /// For tests: a file that holds a number of seconds to add to the time of day.
         clock_file: Option<PathBuf>,
         pub stored: StoredDomains,

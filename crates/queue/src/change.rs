@@ -63,6 +63,10 @@ impl<'a> Change<'a> {
         report: &mut ActionReport,
     ) -> Result<(), Refusal> {
         rows.retain(|found| self.concerns(&found.row));
+        rows.retain(|found| {
+            let obstacle = self.obstacle(&found.row);
+            obstacle.inspect(|reason| report.refuse(found.row.id, reason)).is_none()
+        });
         let ids: Vec<_> = rows.iter().map(|found| found.row.id).collect();
         let changes: Vec<_> = rows.into_iter().map(|found| self.apply_to(found)).collect();
         for (id, result) in ids.into_iter().zip(join_all(changes).await) {
@@ -92,6 +96,10 @@ impl<'a> Change<'a> {
         }
     }
 
+    fn obstacle(&self, row: &Row) -> Option<&'static str> {
+        self.selection.visible.as_ref()?.obstacle(self.action, row)
+    }
+
     async fn apply_to(&self, ListedRow { mut row, damage }: ListedRow) -> Result<Effect, Refusal> {
         if let Some(damage) = damage {
             return self.apply_to_damaged(row.id, &damage).await;
@@ -103,6 +111,7 @@ impl<'a> Change<'a> {
             row.stage == stage
                 && self.selection.matches(row, self.store.now())
                 && self.concerns(row)
+                && self.obstacle(row).is_none()
         };
         for _ in 0..TRIES {
             match self.action.apply(row, self.who, self.store, self.pipeline).await {

@@ -8,6 +8,7 @@ mod operations;
 mod sample;
 mod selection;
 pub mod trace;
+mod visible;
 
 pub use change::{ActionReport, Change};
 pub use describe::{delay_reason, shown_status};

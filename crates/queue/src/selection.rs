@@ -9,6 +9,7 @@ use pepsi_mail::{Address, Domain};
 use pepsi_store::{Filter, ListedRow, QueueId, Result, Row, Status, Store, earlier};
 
 use crate::describe::HELD;
+use crate::visible::VisibleMail;
 
 /// Rows are read, and changed, this many at a time.
 const PAGE: usize = 200;
@@ -30,6 +31,8 @@ pub struct Selection {
     pub after: Option<QueueId>,
     /// No higher id.
     pub up_to: Option<QueueId>,
+    /// For a limited operator.
+    pub visible: Option<VisibleMail>,
 }
 
 /// A status, or `held` for some of the paused rows.
@@ -92,12 +95,25 @@ impl Selection {
     pub(super) fn matches(&self, row: &Row, now: Timestamp) -> bool {
         let envelope = &row.message.envelope;
         let is_recipient =
-            |filter: &AddressFilter| envelope.addresses().any(|to| filter.is(Some(to)));
+            |filter: &AddressFilter| self.recipients(row).any(|to| filter.is(Some(to)));
         self.filter(now).matches(row)
+            && self.shows(row)
             && self.is_held.is_none_or(|is_held| is_held == row.is_held())
             && (self.statuses.is_empty() || self.statuses.iter().any(|it| it.fits(row)))
             && self.from.as_ref().is_none_or(|filter| filter.is(envelope.sender.as_ref()))
             && self.to.as_ref().is_none_or(is_recipient)
+    }
+
+    fn shows(&self, row: &Row) -> bool {
+        self.visible.is_none() || self.recipients(row).next().is_some()
+    }
+
+    /// Those that the operator sees.
+    fn recipients<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Address> {
+        let envelope = &row.message.envelope;
+        envelope.addresses().filter(|to| {
+            self.visible.as_ref().is_none_or(|it| it.has_recipient(envelope.sender.as_ref(), to))
+        })
     }
 }
 
@@ -137,7 +153,7 @@ impl Pages<'_> {
         let mut rows = Vec::new();
         self.is_finished = ids.len() < PAGE;
         for id in ids {
-            match self.store.find(id).await? {
+            match self.store.find(id).await?.filter(|found| self.selection.shows(&found.row)) {
                 Some(found) => rows.push(found),
                 None => self.missing.push(id),
             }

@@ -114,6 +114,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0035_imported", table("imported").not_for_explain()),
     migration!("0036_sieve"),
     migration!("0037_app_passwords_and_quota_warnings"),
+    migration!("0038_operators", table("change_log").expiring("id").not_for_explain()),
 ];
 
 pub(crate) fn tables() -> impl Iterator<Item = &'static Table> {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Error, Result};
 use clap::Subcommand;
 use pepsi_config::Value;
-use pepsi_directory::settings::{Catalogue, Definition, Scope, Setting};
+use pepsi_directory::settings::{Catalogue, Change, Definition, Scope, Setting};
 use pepsi_operation::{Call, Installation, Needs, Run, output, say};
 use pepsi_pipeline::Site;
 use serde_json::json;
@@ -55,15 +55,15 @@ impl Run for Command {
         match self {
             Self::Set { address, name, value } => {
                 let change = catalogue.change(&name, Some(&value)).map_err(Error::msg)?;
-                let Call { store, site, .. } = installation.call(Needs::NewStore).await?;
-                store.execute(change.statement(&address)).await?;
-                if !site.sending_domains().iter().any(|domain| **domain == *address.domain()) {
+                let call = installation.call(Needs::NewStore).await?;
+                commit(&call, &change, &address, "set").await?;
+                if !call.site.sending_domains().iter().any(|domain| **domain == *address.domain()) {
                     eprintln!("warning: {} is not one of DOMAINS", address.domain());
                 }
             }
             Self::Unset { address, name } => {
                 let change = catalogue.change(&name, None).map_err(Error::msg)?;
-                open().await?.execute(change.statement(&address)).await?;
+                commit(&installation.call(Needs::Store).await?, &change, &address, "unset").await?;
             }
             Self::Get { address, name } => {
                 catalogue.find(&name).map_err(Error::msg)?;
@@ -84,6 +84,14 @@ impl Run for Command {
         }
         Ok(())
     }
+}
+
+async fn commit(call: &Call, change: &Change, scope: &Scope, verb: &str) -> Result<()> {
+    call.store.execute(change.statement(scope)).await?;
+    call.set_object(scope);
+    let summary = format!("{} is {verb} for {scope}.", change.name());
+    call.log_change(&format!("/settings/{verb}"), &summary).await;
+    Ok(())
 }
 
 fn list(settings: &[Setting], catalogue: &Catalogue, json: bool) -> Result<()> {

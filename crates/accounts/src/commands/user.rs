@@ -11,7 +11,9 @@ use clap::Subcommand;
 use pepsi_config::{ConfigFile, Problems, Value, text};
 use pepsi_directory::account::{Login, Network};
 use pepsi_mail::{Address, Domain};
-use pepsi_operation::{Installation, Notice, OneOrMore, Operation, Run, Verbatim, output, say};
+use pepsi_operation::{
+    Installation, Many, Notice, OneOrMore, Operation, Run, Verbatim, output, say,
+};
 
 use crate::users::import::Import;
 use crate::users::transfer::{self, ListRemoved, Purge, Remove, RemovedUserRow, Rename, Restore};
@@ -95,7 +97,13 @@ pub enum Command {
     /// Allow an account's logins from anywhere again
     Unrestrict(Named),
     /// Make an account an operator of the console
-    Promote(Named),
+    Promote {
+        #[arg(value_parser = Login::from_text)]
+        login: Login,
+        /// Only of this domain; it can be repeated [default: of the whole site]
+        #[arg(long, value_delimiter = ',', value_parser = Domain::from_text)]
+        domain: Vec<Domain>,
+    },
     /// Make an operator an ordinary user
     Demote(Named),
     /// List the accounts
@@ -131,7 +139,7 @@ impl Run for Command {
                     Add { login, address, admin, no_password, password: Verbatim(String::new()) };
                 add.check(&call).await?;
                 let add = if no_password { add } else { Add { password: ask_password()?, ..add } };
-                add.run(&call).await?
+                add.perform(&call).await?
             }
             Self::AppPassword(command) => return command.run(site).await,
             Self::Passwd(Named { login }) => passwd(site, login).await?,
@@ -149,7 +157,9 @@ impl Run for Command {
                 site.run(Restrict { login, networks: OneOrMore(networks) }).await?
             }
             Self::Unrestrict(Named { login }) => site.run(Unrestrict { login }).await?,
-            Self::Promote(Named { login }) => site.run(Promote { login }).await?,
+            Self::Promote { login, domain } => {
+                site.run(Promote { login, domain: Many(domain) }).await?
+            }
             Self::Demote(Named { login }) => site.run(Demote { login }).await?,
             Self::List { json, removed: false } => {
                 return list(site.run(List {}).await?.users, json);
@@ -172,7 +182,7 @@ async fn passwd(installation: &Installation, login: Login) -> Result<Notice> {
     });
     let call = installation.call(SetPassword::ROUTE.needs).await?;
     users::existing(&call, &login).await?;
-    let notice = SetPassword { login, password: ask_password()? }.run(&call).await?;
+    let notice = SetPassword { login, password: ask_password()? }.perform(&call).await?;
     Ok(dovecot_notice.unwrap_or(notice))
 }
 
@@ -187,18 +197,25 @@ async fn import(
     let request = Import { text, file_name: file.display().to_string(), domain };
     let read = request.read_accounts(&site, settings.clock.now()).await?;
     let call = installation.call(Import::ROUTE.needs).await?;
-    Ok(users::import::add(&call, read).await?.notice)
+    let notice = users::import::add(&call, read).await?.notice;
+    call.log_change(Import::ROUTE.path, &notice.notice).await;
+    Ok(notice)
 }
 
 fn list(users: Vec<UserRow>, as_json: bool) -> Result<()> {
     if as_json {
         return Ok(users.iter().try_for_each(output::json)?);
     }
-    let row = |UserRow { login, address, enabled, created_at, admin, networks, .. }| {
-        let status = if enabled { "enabled" } else { "disabled" };
-        let role = if admin { "operator" } else { "user" };
-        [login, address, status.into(), role.into(), output::time(created_at), networks.join(" ")]
-    };
+    let row =
+        |UserRow { login, address, enabled, created_at, admin, domains, networks, .. }| {
+            let status = if enabled { "enabled" } else { "disabled" };
+            let role = match (admin, domains.as_slice()) {
+                (true, _) => "operator".into(),
+                (_, []) => "user".into(),
+                (_, domains) => format!("operator of {}", domains.join(",")),
+            };
+            [login, address, status.into(), role, output::time(created_at), networks.join(" ")]
+        };
     let rows = users.into_iter().map(row).collect();
     Ok(output::table(["LOGIN", "ADDRESS", "STATUS", "ROLE", "CREATED", "ONLY FROM"], rows)?)
 }

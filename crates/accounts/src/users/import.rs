@@ -38,7 +38,8 @@ pub struct ImportedUsers {
 }
 
 impl Operation for Import {
-    const ROUTE: Route = Route::post("/users/import").needs(Needs::PipelineAndNewStore);
+    const ROUTE: Route =
+        Route::post("/users/import").for_domains().needs(Needs::PipelineAndNewStore);
     type Response = ImportedUsers;
 
     async fn run(self, call: &Call) -> Result<ImportedUsers, Failure> {
@@ -67,6 +68,11 @@ impl Import {
 }
 
 pub async fn add(call: &Call, read: import::Import) -> Result<ImportedUsers, Failure> {
+    if !call.is_operator() {
+        for Account { login, address, .. } in &read.accounts {
+            super::check_new_names(call, Some(login), address)?;
+        }
+    }
     let existing = account::list(&call.store).await?;
     let logins = HashSet::<_>::from_iter(existing.iter().map(|account| &account.login));
     let pipeline = call.pipeline()?;

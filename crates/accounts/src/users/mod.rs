@@ -11,9 +11,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pepsi_directory::account::{self, Account, Login, Network, Networks, PasswordHash};
 use pepsi_directory::{ClaimError, Claimant, Directory, Owner};
-use pepsi_mail::Address;
+use pepsi_mail::{Address, Domain};
 use pepsi_operation::{
-    Call, Failure, Needs, Notice, OneOrMore, Operation, Route, Verbatim, request,
+    Call, Failure, Many, Needs, Notice, OneOrMore, Operation, Route, Verbatim, output, request,
 };
 use pepsi_pipeline::Registry;
 use pepsi_pipeline::job::{Schedule, Service};
@@ -59,6 +59,8 @@ pub struct UserRow {
     pub hash_scheme: String,
     pub created_at: Timestamp,
     pub admin: bool,
+    /// Those of a limited operator.
+    pub domains: Vec<String>,
     /// Where it may log in from; anywhere, if there are none.
     pub networks: Vec<String>,
 }
@@ -72,17 +74,20 @@ impl From<Account> for UserRow {
             hash_scheme: account.password.scheme().to_owned(),
             created_at: account.created_at,
             admin: account.is_admin,
+            domains: account.domains.iter().map(Domain::to_string).collect(),
             networks: account.networks.names(),
         }
     }
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/users");
+    const ROUTE: Route = Route::get("/users").for_domains();
     type Response = Users;
 
     async fn run(self, call: &Call) -> Result<Users, Failure> {
-        Ok(Users { users: account::list(&call.store).await?.into_iter().map(Into::into).collect() })
+        let mut accounts = account::list(&call.store).await?;
+        accounts.retain(|account| call.managed().has_account(account));
+        Ok(Users { users: accounts.into_iter().map(Into::into).collect() })
     }
 }
 
@@ -107,6 +112,10 @@ impl Add {
             Some(address) => address.clone(),
             None => address_of(&self.login, call.site.main_domain())?,
         };
+        if self.admin {
+            call.check_operator("make operators")?;
+        }
+        check_new_names(call, Some(&self.login), &address)?;
         check_login_is_free(call, &self.login).await?;
         check_address_is_free(call, &address).await?;
         Ok(address)
@@ -114,7 +123,7 @@ impl Add {
 }
 
 impl Operation for Add {
-    const ROUTE: Route = Route::post("/users/add").needs(Needs::PipelineAndNewStore);
+    const ROUTE: Route = Route::post("/users/add").for_domains().needs(Needs::PipelineAndNewStore);
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
@@ -132,6 +141,7 @@ impl Operation for Add {
             created_at: call.store.now(),
             is_admin: self.admin,
             networks: Networks::default(),
+            domains: Vec::new(),
         };
         let Account { login, address, .. } = &account;
         change::finish_earlier(call.intake()?, &change::names_of(&account)).await?;
@@ -156,10 +166,11 @@ request! {
 }
 
 impl Operation for SetPassword {
-    const ROUTE: Route = Route::post("/users/password");
+    const ROUTE: Route = Route::post("/users/password").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
+        existing(call, &self.login).await?;
         let hash = PasswordHash::new(&self.password.0).await.map_err(Failure::invalid)?;
         let remark = set_password(call, &self.login, &hash).await?;
         Ok(Notice::new(format!("Changed the password of {}.{remark}", self.login)))
@@ -190,7 +201,7 @@ request! {
 }
 
 impl Operation for Restrict {
-    const ROUTE: Route = Route::post("/users/restrict");
+    const ROUTE: Route = Route::post("/users/restrict").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
@@ -210,7 +221,7 @@ macro_rules! switch {
         }
 
         impl Operation for $name {
-            const ROUTE: Route = Route::post($path);
+            const ROUTE: Route = Route::post($path).for_domains();
             type Response = Notice;
 
             async fn run(self, call: &Call) -> Result<Notice, Failure> {
@@ -233,13 +244,56 @@ switch! {
     Unrestrict, "/users/unrestrict", account::set_networks, &Networks::default(),
     "Lifted the restriction of"
 }
-switch! {
-    /// Makes an account an operator.
-    Promote, "/users/promote", account::set_admin, true, "Promoted"
+
+request! {
+    /// Makes an account an operator, in place of any role that it had.
+    pub struct Promote {
+        pub login: Login,
+        /// Only of these domains. If it is left out, of the whole site.
+        pub domain: Many<Domain>,
+    }
 }
-switch! {
+
+impl Operation for Promote {
+    const ROUTE: Route = Route::post("/users/promote");
+    type Response = Notice;
+
+    async fn run(self, call: &Call) -> Result<Notice, Failure> {
+        let Self { login, domain: Many(mut domains) } = self;
+        if call.input.is_blank("domain") {
+            return Err(Failure::invalid("domain is empty; leave it out for the whole site"));
+        }
+        if domains.is_empty() {
+            return update(call, &login, account::set_admin(&login, true), "Promoted").await;
+        }
+        // A server's own site may be a moment behind.
+        let added = pepsi_directory::domain::stored(&call.store).await?.added;
+        let is_ours = |it: &Domain| call.site.sending_domains().contains(it) || added.contains(it);
+        if let Some(domain) = domains.iter().find(|it| !is_ours(it)) {
+            return Err(Failure::invalid(format!("{domain} is not one of this server's domains")));
+        }
+        domains.sort_by_key(Domain::to_string);
+        domains.dedup();
+        update(call, &login, account::set_domains(&login, &domains), "Promoted").await?;
+        let names = output::some_of(&domains, 20);
+        Ok(Notice::new(format!("{login} is an operator of {names} only.")))
+    }
+}
+
+request! {
     /// Makes an operator an ordinary user.
-    Demote, "/users/demote", account::set_admin, false, "Demoted"
+    pub struct Demote {
+        pub login: Login,
+    }
+}
+
+impl Operation for Demote {
+    const ROUTE: Route = Route::post("/users/demote");
+    type Response = Notice;
+
+    async fn run(self, call: &Call) -> Result<Notice, Failure> {
+        update(call, &self.login, account::set_admin(&self.login, false), "Demoted").await
+    }
 }
 
 async fn update(
@@ -248,6 +302,7 @@ async fn update(
     write: Statement,
     done: &str,
 ) -> Result<Notice, Failure> {
+    existing(call, login).await?;
     match call.store.execute(write).await {
         Err(Error::Guard) => return Err(no_account(login)),
         result => result?,
@@ -255,8 +310,24 @@ async fn update(
     Ok(Notice::new(format!("{done} {login}.")))
 }
 
+/// The account, if the caller manages it.
 pub async fn existing(call: &Call, login: &Login) -> Result<Account, Failure> {
-    account::find(&call.store, login).await?.ok_or_else(|| no_account(login))
+    let account = account::find(&call.store, login).await?.ok_or_else(|| no_account(login))?;
+    call.check_account(&account)?;
+    Ok(account)
+}
+
+/// Fails unless the caller may give these out. A login brings rights of its own: to send as
+/// `login@HOSTNAME`, and what `USERNAME_MAP` says. So it must be a managed address too.
+fn check_new_names(call: &Call, login: Option<&Login>, address: &Address) -> Result<(), Failure> {
+    call.check_address(address)?;
+    let is_managed = |it: &Login| it.as_str().parse().is_ok_and(|it| call.managed().has(&it));
+    match login {
+        Some(login) if !call.is_operator() && !is_managed(login) => Err(Failure::forbidden(
+            format!("The login {login} is no address in your domains. Use one like {address}."),
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn no_account(login: &Login) -> Failure {

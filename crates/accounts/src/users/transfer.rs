@@ -50,7 +50,7 @@ request! {
 }
 
 impl Operation for Rename {
-    const ROUTE: Route = Route::post("/users/rename").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/users/rename").for_domains().needs(Needs::Pipeline);
     type Response = AccountChange;
 
     async fn run(self, call: &Call) -> Result<AccountChange, Failure> {
@@ -63,6 +63,7 @@ impl Operation for Rename {
                 old.login
             )));
         }
+        check_names(call, &old, &new)?;
         check_stays_ours(call.site.is_local(old.address.domain()), &new, call)?;
         finish_earlier(intake, &names_of(&new)).await?;
         if new.login != old.login {
@@ -120,7 +121,7 @@ request! {
 }
 
 impl Operation for Remove {
-    const ROUTE: Route = Route::post("/users/remove").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/users/remove").for_domains().needs(Needs::Pipeline);
     type Response = AccountChange;
 
     async fn run(self, call: &Call) -> Result<AccountChange, Failure> {
@@ -174,14 +175,15 @@ request! {
 }
 
 impl Operation for Restore {
-    const ROUTE: Route = Route::post("/users/restore").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/users/restore").for_domains().needs(Needs::Pipeline);
     type Response = AccountChange;
 
     async fn run(self, call: &Call) -> Result<AccountChange, Failure> {
         let intake = call.intake()?;
-        let removal = find_removal(intake, &self.login).await?;
+        let removal = find_removal(call, &self.login).await?;
         let old = &removal.account;
         let new = renamed(old, self.new_login.unwrap_or_else(|| old.login.clone()), self.address)?;
+        check_names(call, old, &new)?;
         check_stays_ours(removal.was_local, &new, call)?;
         finish_earlier(intake, &[names_of(old), names_of(&new)].concat()).await?;
         let advise = |failure: Failure| Failure {
@@ -226,12 +228,12 @@ request! {
 }
 
 impl Operation for Purge {
-    const ROUTE: Route = Route::post("/users/purge").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/users/purge").for_domains().needs(Needs::Pipeline);
     type Response = AccountChange;
 
     async fn run(self, call: &Call) -> Result<AccountChange, Failure> {
         let intake = call.intake()?;
-        purge(intake, &find_removal(intake, &self.login).await?, &call.who).await
+        purge(intake, &find_removal(call, &self.login).await?, &call.who).await
     }
 }
 
@@ -256,7 +258,7 @@ pub struct RemovedUserRow {
 }
 
 impl Operation for ListRemoved {
-    const ROUTE: Route = Route::get("/users/removed");
+    const ROUTE: Route = Route::get("/users/removed").for_domains();
     type Response = RemovedUsers;
 
     async fn run(self, call: &Call) -> Result<RemovedUsers, Failure> {
@@ -266,7 +268,9 @@ impl Operation for ListRemoved {
             removed_at,
             kept_until,
         };
-        Ok(RemovedUsers { users: removed::list(&call.store).await?.into_iter().map(row).collect() })
+        let mut removals = removed::list(&call.store).await?;
+        removals.retain(|it| call.managed().has_account(&it.account));
+        Ok(RemovedUsers { users: removals.into_iter().map(row).collect() })
     }
 }
 
@@ -362,6 +366,10 @@ async fn remarks_on_left_address(call: &Call, old: &Address) -> Option<String> {
 
 /// They only serve a remark, so a failure to find them stops no change.
 async fn alias_faults(call: &Call) -> Vec<String> {
+    // They may be in any domain.
+    if !call.is_operator() {
+        return Vec::new();
+    }
     let Ok(pipeline) = call.pipeline() else { return Vec::new() };
     Directory::new(&pipeline, &call.store).faults().await.unwrap_or_default()
 }
@@ -376,6 +384,10 @@ async fn remark_on_operators(store: &Store, removed: &Account) -> Option<String>
     let was_last =
         is_operator(removed) && !account::list(store).await.ok()?.iter().any(is_operator);
     was_last.then(|| "It was the last operator; `pepsi user promote` makes another.".into())
+}
+
+fn check_names(call: &Call, old: &Account, new: &Account) -> Result<(), Failure> {
+    super::check_new_names(call, (new.login != old.login).then_some(&new.login), &new.address)
 }
 
 /// Aliases and forwardings follow an account, and would take its mail to another site.
@@ -423,17 +435,22 @@ async fn ready_to_change(call: &Call, login: &Login) -> Result<Account, Failure>
     existing(call, login).await
 }
 
-async fn find_removal(intake: &Intake, name: &Login) -> Result<Removal, Failure> {
+async fn find_removal(call: &Call, name: &Login) -> Result<Removal, Failure> {
+    let intake = call.intake()?;
     finish_earlier(intake, &[name.to_string()]).await?;
     let mut found = removed::list(intake.store()).await?;
     found.retain(|it| it.account.login == *name || it.id.eq_ignore_ascii_case(name.as_str()));
+    found.retain(|it| call.managed().has_account(&it.account));
     if found.len() > 1 {
         let ids = output::some_of(found.iter().map(|it| &it.id), 10);
         return Err(Failure::invalid(format!(
             "{name} was removed more than once; name one of {ids}"
         )));
     }
-    found.pop().ok_or_else(|| Failure::not_found(format!("there is no removed account {name}")))
+    let absent = || Failure::not_found(format!("there is no removed account {name}"));
+    let removal = found.pop().ok_or_else(absent)?;
+    call.set_object(&removal.account.address);
+    Ok(removal)
 }
 
 fn renamed(old: &Account, login: Login, address: Option<Address>) -> Result<Account, Failure> {

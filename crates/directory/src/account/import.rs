@@ -77,6 +77,7 @@ impl Import {
         let hash = hash_of(unlocked, &mut limits.remarks).await.map_err(named)?;
         self.accounts.push(Account {
             is_admin: false,
+            domains: Vec::new(),
             address: login.address_at(domain).ok_or(format!("{login} is not a mail address"))?,
             login: login.clone(),
             is_enabled: unlocked == password && !limits.is_barred,

@@ -7,6 +7,7 @@ pub mod app_password;
 mod bearer;
 mod foreign_hash;
 pub mod import;
+pub mod managed;
 mod map;
 mod networks;
 mod password;
@@ -24,15 +25,15 @@ use derive_more::Display;
 use jiff::Timestamp;
 pub use networks::{Network, Networks};
 pub use password::PasswordHash;
-use pepsi_mail::{Address, fold_name};
-use pepsi_store::{Record, Result, Statement, Store, Transaction, sql};
+use pepsi_mail::{Address, Domain, fold_name};
+use pepsi_store::{Error, Record, Result, Statement, Store, Transaction, sql};
 pub use throttle::{Attempt, Throttle, ThrottleOptions};
 
 /// RFC 4616 §2.
 const MAX_LOGIN_LENGTH: usize = 255;
 
-const SELECT: &str =
-    "SELECT login, address, is_enabled, password_hash, created_at, is_admin, networks FROM account";
+const SELECT: &str = "SELECT login, address, is_enabled, password_hash, created_at, is_admin,
+    networks, domains FROM account";
 
 #[derive(Clone)]
 pub struct Account {
@@ -46,6 +47,8 @@ pub struct Account {
     pub is_admin: bool,
     /// Where its password counts.
     pub networks: Networks,
+    /// A limited operator has some, and is no `is_admin`.
+    pub domains: Vec<Domain>,
 }
 
 /// A login as [`fold_name`] writes it, free of anything that separates words in a map or password
@@ -77,8 +80,8 @@ impl Account {
     /// Guarded: neither the login nor the address may belong to an account already.
     pub fn insert(&self) -> Statement {
         let insert = "INSERT INTO account (login, mailbox, address, is_enabled, password_hash,
-                          created_at, is_admin, networks)
-                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING";
+                          created_at, is_admin, networks, domains)
+                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING";
         sql!(
             insert,
             self.login.as_str(),
@@ -89,8 +92,14 @@ impl Account {
             self.created_at,
             self.is_admin,
             self.networks.to_string(),
+            join_domains(&self.domains),
         )
         .guarded()
+    }
+
+    /// Of the whole site, or of some domains.
+    pub fn is_any_operator(&self) -> bool {
+        self.is_admin || !self.domains.is_empty()
     }
 
     fn read(mut record: Record) -> Result<Self> {
@@ -102,8 +111,18 @@ impl Account {
             created_at: record.take()?,
             is_admin: record.take()?,
             networks: record.take_parsed()?,
+            domains: split_domains(&record.take::<String>()?)?,
         })
     }
+}
+
+fn join_domains(domains: &[Domain]) -> String {
+    Vec::from_iter(domains.iter().map(Domain::to_string)).join(" ")
+}
+
+fn split_domains(text: &str) -> Result<Vec<Domain>> {
+    let parse = |name: &str| name.parse().map_err(|why| Error::Data(format!("{name}: {why}")));
+    text.split_whitespace().map(parse).collect()
 }
 
 pub async fn find(store: &Store, login: &Login) -> Result<Option<Account>> {
@@ -124,6 +143,12 @@ pub async fn login_for(store: &Store, typed: &Login) -> Result<Login> {
 pub async fn list(store: &Store) -> Result<Vec<Account>> {
     let records = store.query(sql!(format!("{SELECT} ORDER BY login"))).await?;
     records.into_iter().map(Account::read).collect()
+}
+
+/// Those of the whole site, and the limited ones.
+pub async fn operators(store: &Store) -> Result<Vec<Account>> {
+    let select = format!("{SELECT} WHERE is_admin = 1 OR domains <> '' ORDER BY login");
+    store.query(sql!(select)).await?.into_iter().map(Account::read).collect()
 }
 
 /// Whether an account has this very address, with its `+detail`.
@@ -223,7 +248,14 @@ pub fn set_enabled(login: &Login, is_enabled: bool) -> Statement {
 
 /// Guarded: the account must exist.
 pub fn set_admin(login: &Login, is_admin: bool) -> Statement {
-    sql!("UPDATE account SET is_admin = $2 WHERE login = $1", login.as_str(), is_admin).guarded()
+    let update = "UPDATE account SET is_admin = $2, domains = '' WHERE login = $1";
+    sql!(update, login.as_str(), is_admin).guarded()
+}
+
+/// Makes it an operator of these alone. Guarded: the account must exist.
+pub fn set_domains(login: &Login, domains: &[Domain]) -> Statement {
+    let update = "UPDATE account SET is_admin = 0, domains = $2 WHERE login = $1";
+    sql!(update, login.as_str(), join_domains(domains)).guarded()
 }
 
 /// Ends its sessions. Guarded: the account must exist.

@@ -12,7 +12,7 @@ use pepsi_store::{Record, Result, Statement, Store, Transaction, Value, later, s
 use super::Account;
 
 const COLUMNS: &str = "id, maildirs, removed_at, kept_until, was_local,
-    login, address, is_enabled, password_hash, created_at, is_admin, networks";
+    login, address, is_enabled, password_hash, created_at, is_admin, networks, domains";
 
 #[derive(Clone)]
 pub struct Removal {
@@ -41,7 +41,7 @@ impl Removal {
         let delete = "DELETE FROM account WHERE login = $1 AND mailbox = $2";
         let insert = format!(
             "INSERT INTO removed_account ({COLUMNS}, mailbox)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)"
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"
         );
         let insert = sql!(
             insert,
@@ -57,6 +57,7 @@ impl Removal {
             self.account.created_at,
             self.account.is_admin,
             self.account.networks.to_string(),
+            super::join_domains(&self.account.domains),
             address.canonical(),
         );
         Transaction::from_iter([

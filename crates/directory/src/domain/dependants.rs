@@ -38,10 +38,15 @@ pub async fn dependants(
     for subject in pipeline.registry.all::<&dyn Lists>() {
         lists.extend(subject.addresses(store).await?);
     }
+    // They would get the domain's next holder too.
+    let mut operators = account::operators(store).await?;
+    operators.extend(account::removed::list(store).await?.into_iter().map(|it| it.account));
+    operators.retain(|it| it.domains.contains(domain));
     let mut kinds = vec![
         ("POSTMASTER", there(vec![pipeline.site.postmaster()])),
         ("accounts", there(accounts)),
         ("accounts that can be restored, until `pepsi user purge`", there(removed)),
+        ("operators", operators.iter().map(|it| it.login.to_string()).collect()),
         ("aliases", aliases),
         ("lists", there(lists)),
     ];

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use clap::Subcommand;
 use pepsi_mail::Address;
-use pepsi_operation::{Installation, Run, output, say};
+use pepsi_operation::{Installation, Needs, Run, output, say};
 
 use crate::secure_link::Link;
 
@@ -23,10 +23,11 @@ pub enum Command {
 
 impl Run for Command {
     async fn run(self, installation: &Installation) -> Result<()> {
-        let store = installation.open_store().await?;
+        let call = installation.call(Needs::Store).await?;
+        let store = &call.store;
         match self {
             Self::List { address, json } => {
-                let mut links = Link::all(&store).await?;
+                let mut links = Link::all(store).await?;
                 if let Some(wanted) = address.as_ref().map(Address::canonical) {
                     links.retain(|it| {
                         [&it.sender, &it.recipient].map(Address::canonical).contains(&wanted)
@@ -40,11 +41,14 @@ impl Run for Command {
                 }
             }
             Self::Revoke { id } => {
-                let link = Link::find(&store, &id).await?;
+                let link = Link::find(store, &id).await?;
                 let link =
                     link.with_context(|| format!("no link {id:?}; see `pepsi link list`"))?;
-                link.revoke(&store).await?;
-                say!("Revoked the link from {} to {}.", link.sender, link.recipient)?;
+                link.revoke(store).await?;
+                let done = format!("Revoked the link from {} to {}.", link.sender, link.recipient);
+                call.set_object(&link.sender);
+                call.log_change("/links/revoke", &done).await;
+                say!("{done}")?;
             }
         }
         Ok(())

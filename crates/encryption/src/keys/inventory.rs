@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use pepsi_crypto::Certificate;
 use pepsi_mail::Address;
+use pepsi_operation::ManagedAddresses;
 use pepsi_store::{Record, Statement, Store, Transaction, sql};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -72,15 +73,18 @@ pub async fn stored_keys(store: &Store, of: Option<&Address>) -> Result<Vec<Stor
 /// A part of the keys that have `text` in their address or their fingerprint.
 pub async fn search(
     store: &Store,
+    managed: &ManagedAddresses,
     text: &str,
     offset: u32,
     limit: usize,
 ) -> Result<Vec<StoredKey>> {
-    let filter = r"WHERE address LIKE $1 ESCAPE '\' OR fingerprint LIKE $2 ESCAPE '\'";
+    let filter = r"WHERE (address LIKE $1 ESCAPE '\' OR fingerprint LIKE $2 ESCAPE '\')";
     let [address, digits] = [pepsi_mail::fold_name(text), select::digits(text)]
         .map(|it| pepsi_store::like::containing(&it));
-    let query = format!("{SELECT} {filter} {ORDER} LIMIT $3 OFFSET $4");
-    select_keys(store, sql!(query, address, digits, limit, offset)).await
+    let mut parameters = vec![address.into(), digits.into(), limit.into(), offset.into()];
+    let is_managed = managed.condition("address", &mut parameters);
+    let query = format!("{SELECT} {filter} AND {is_managed} {ORDER} LIMIT $3 OFFSET $4");
+    select_keys(store, Statement::new(query, parameters)).await
 }
 
 /// Those whose fingerprint begins or ends with these hexadecimal `digits`.

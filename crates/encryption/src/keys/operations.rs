@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::import::{self, Kind};
 use super::inventory::{KeyRow, search};
+use super::select::select_all;
 use super::{Error, Protocol, Selector, best, manage};
 
 /// A notice must fit in a cookie.
@@ -40,12 +41,13 @@ pub struct KeyRows {
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/keys");
+    const ROUTE: Route = Route::get("/keys").for_domains();
     type Response = KeyRows;
 
     async fn run(self, call: &Call) -> Result<KeyRows, Failure> {
         let text = self.q.unwrap_or_default();
-        let mut entries = search(&call.store, &text, self.after, self.part.to_read()).await?;
+        let mut entries =
+            search(&call.store, call.managed(), &text, self.after, self.part.to_read()).await?;
         let next = self.part.cut_after(self.after, &mut entries);
         let keys = entries.iter().map(|entry| entry.describe(call.store.now())).collect();
         Ok(KeyRows { keys, next })
@@ -63,10 +65,11 @@ request! {
 }
 
 impl Operation for Export {
-    const ROUTE: Route = Route::get("/keys/export");
+    const ROUTE: Route = Route::get("/keys/export").for_domains();
     type Response = Download;
 
     async fn run(self, call: &Call) -> Result<Download, Failure> {
+        check_key(call, &self.key).await?;
         let public = best(call, &self.key, self.smime, false).await.map_err(explain)?;
         let ending = if public.protocol() == Protocol::Smime { "pem" } else { "asc" };
         let file_name = format!("{}.{ending}", public.fingerprint());
@@ -86,11 +89,17 @@ request! {
 }
 
 impl Operation for Import {
-    const ROUTE: Route = Route::post("/keys/import");
+    const ROUTE: Route = Route::post("/keys/import").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let Self { text, role, address } = self;
+        match &address {
+            Some(address) if role != Kind::Anchor => call.check_address(address)?,
+            _ => {
+                call.check_operator("import an authority, or keys without naming their address")?
+            }
+        }
         let imported = match compute(move || pepsi_crypto::import(text.as_bytes(), None)).await {
             Ok(keys) if keys.iter().all(|key| matches!(key, Imported::Public(_))) => keys,
             Ok(_) | Err(pepsi_crypto::Error::Passphrase) => {
@@ -145,10 +154,16 @@ impl Change {
 }
 
 impl Operation for Change {
-    const ROUTE: Route = Route::post("/keys/{action}");
+    const ROUTE: Route = Route::post("/keys/{action}").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
+        if let Some(address) = &self.address {
+            call.check_address(address)?;
+        }
+        if let Some(key) = &self.key {
+            check_key(call, key).await?;
+        }
         let address = self.address.ok_or_else(|| Failure::invalid("address is missing"));
         let key = self.key.ok_or_else(|| Failure::invalid("key is missing"));
         let done = match self.action {
@@ -161,6 +176,20 @@ impl Operation for Change {
         };
         done.map(Notice::new).map_err(explain)
     }
+}
+
+/// Fails unless the caller manages every address that has the key.
+async fn check_key(call: &Call, key: &Selector) -> Result<(), Failure> {
+    if let Selector::Address(address) = key {
+        return call.check_address(address);
+    }
+    for entry in select_all(&call.store, key).await.map_err(explain)? {
+        if !call.managed().has_name(&entry.address) {
+            return call.check_operator(&format!("act on {key}"));
+        }
+        call.set_object(&entry.address);
+    }
+    Ok(())
 }
 
 fn explain(error: Error) -> Failure {

@@ -7,8 +7,8 @@ use pepsi_mail::Address;
 use pepsi_operation::{Installation, Needs, Operation, Part, Run, output, say};
 use pepsi_store::QueueId;
 
-use crate::held::operations::List;
-use crate::held::{self, Decision, DecisionResult, digest, page_link};
+use crate::held::operations::{self, Decide, List};
+use crate::held::{Decision, DecisionResult, digest, page_link};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -104,9 +104,11 @@ async fn decide(installation: &Installation, ids: &[QueueId], decision: Decision
     let call = installation.call(Needs::Store).await?;
     let mut refused = 0;
     for &id in ids {
-        let result = held::decide(&call.store, id, decision, None, &call.who).await?;
+        let result = operations::decide(&call, id, decision, None).await?;
         if !result.has_failed() {
-            say!("{id}: {}", result.explanation())?;
+            let summary = format!("{id}: {}", result.explanation());
+            call.log_change(Decide::ROUTE.path, &summary).await;
+            say!("{summary}")?;
             continue;
         }
         refused += 1;

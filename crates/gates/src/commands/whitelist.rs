@@ -82,9 +82,13 @@ impl Run for Command {
                 let conditions = operations::Conditions::from(conditions);
                 let entries: Result<Vec<_>, _> = senders.map(|it| conditions.entry(it)).collect();
                 let entries = entries?;
-                let store = installation.open_or_make_store().await?;
-                let import = async |slice: &[_]| whitelist::import(&store, &owner, slice).await;
+                let call = installation.call(Needs::NewStore).await?;
+                let import =
+                    async |slice: &[_]| whitelist::import(&call.store, &owner, slice).await;
                 let added = progress::in_slices("importing senders", &entries, import).await?;
+                call.set_object(&owner);
+                let summary = format!("Imported {added} sender(s) to the whitelist of {owner}.");
+                call.log_change("/whitelist/import", &summary).await;
                 say!("{added} added, {} already there", entries.len() - added)?;
                 warn_if_foreign(&owner, installation).await
             }

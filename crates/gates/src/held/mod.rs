@@ -13,6 +13,7 @@ pub use decision::{Decision, DecisionResult, decide};
 use jiff::Timestamp;
 use pepsi_config::choice;
 use pepsi_mail::{Address, clean};
+use pepsi_operation::ManagedAddresses;
 use pepsi_pipeline::{Context, Defer, Message, Prepare, async_trait};
 use pepsi_store::secret::Secret;
 use pepsi_store::{QueueId, Record, Result, Statement, Store, Transaction, sql};
@@ -73,12 +74,29 @@ impl HeldMessage {
         limit: usize,
     ) -> Result<Vec<Self>> {
         let before = before.unwrap_or(QueueId(i64::MAX));
-        let page = format!("queue_id < $1 AND {IS_AT_GATE} ORDER BY queue_id DESC LIMIT $2");
+        let page = Self::page();
         let select = match mailbox {
             Some(it) => sql!(format!("{SELECT} WHERE mailbox = $3 AND {page}"), before, limit, it),
             None => sql!(format!("{SELECT} WHERE {page}"), before, limit),
         };
         Self::load(store, select).await
+    }
+
+    /// The same for all of an operator's mailboxes.
+    pub async fn list_managed(
+        store: &Store,
+        managed: &ManagedAddresses,
+        before: Option<QueueId>,
+        limit: usize,
+    ) -> Result<Vec<Self>> {
+        let mut parameters = vec![before.unwrap_or(QueueId(i64::MAX)).into(), limit.into()];
+        let is_managed = managed.condition("mailbox", &mut parameters);
+        let select = format!("{SELECT} WHERE {is_managed} AND {}", Self::page());
+        Self::load(store, Statement::new(select, parameters)).await
+    }
+
+    fn page() -> String {
+        format!("queue_id < $1 AND {IS_AT_GATE} ORDER BY queue_id DESC LIMIT $2")
     }
 
     async fn load(store: &Store, select: Statement) -> Result<Vec<Self>> {

@@ -35,9 +35,13 @@ impl Operation for List {
 
     async fn run(self, call: &Call) -> Result<HeldMail, Failure> {
         let address = mailbox(call, self.address)?;
-        let mut messages =
-            HeldMessage::list(&call.store, address.as_deref(), self.after, self.part.to_read())
-                .await?;
+        let limit = self.part.to_read();
+        let mut messages = match address.as_deref() {
+            None => {
+                HeldMessage::list_managed(&call.store, call.managed(), self.after, limit).await?
+            }
+            mailbox => HeldMessage::list(&call.store, mailbox, self.after, limit).await?,
+        };
         let next = self.part.cut(&mut messages).map(|entry| entry.id);
         Ok(HeldMail { address, messages, next })
     }
@@ -83,8 +87,7 @@ impl Operation for Decide {
         }
         let mut results = Vec::new();
         for id in self.id.0 {
-            let verdict =
-                super::decide(&call.store, id, self.action, mailbox.as_deref(), &call.who).await?;
+            let verdict = decide(call, id, self.action, mailbox.as_deref()).await?;
             results.push(HeldResult { id, verdict });
         }
         let verdicts = Vec::from_iter(results.iter().map(|result| result.verdict));
@@ -93,8 +96,24 @@ impl Operation for Decide {
     }
 }
 
+/// Without a `mailbox`, on mail for any address that the caller manages.
+pub async fn decide(
+    call: &Call,
+    id: QueueId,
+    decision: Decision,
+    mailbox: Option<&str>,
+) -> Result<DecisionResult, Failure> {
+    if mailbox.is_none() {
+        match HeldMessage::find(&call.store, id).await? {
+            Some(held) if call.managed().has(&held.recipient) => call.set_object(&held.recipient),
+            _ => return Ok(DecisionResult::Gone),
+        }
+    }
+    Ok(super::decide(&call.store, id, decision, mailbox, &call.who).await?)
+}
+
 fn mailbox(call: &Call, named: Option<Scope>) -> Result<Option<String>, Failure> {
-    match call.owner(named, Scope::of)?.map(|scope| scope.to_string()) {
+    match call.owner_or_all(named, Scope::of)?.map(|scope| scope.to_string()) {
         Some(name) if name.starts_with('@') => {
             Err(Failure::invalid("address: give a whole address"))
         }

@@ -1,7 +1,8 @@
 //! Finds the rows that admit a message, and reads lists out.
 
+use pepsi_operation::ManagedAddresses;
 use pepsi_pipeline::Message;
-use pepsi_store::{Result, Store, sql};
+use pepsi_store::{Result, Statement, Store, sql};
 
 use super::proof::AuthorProof;
 use super::{COLUMNS, ListName, Sender, StoredEntry};
@@ -54,6 +55,7 @@ pub async fn page(
 /// A part of the rows of one list, or of all, that have `text` in their sender.
 pub async fn search(
     store: &Store,
+    managed: &ManagedAddresses,
     list: Option<&ListName>,
     text: &str,
     offset: u32,
@@ -67,7 +69,11 @@ pub async fn search(
         Some(list) => {
             sql!(format!("{select} AND list = $4 {part}"), pattern, limit, offset, &list.0)
         }
-        None => sql!(format!("{select} {part}"), pattern, limit, offset),
+        None => {
+            let mut parameters = vec![pattern.into(), limit.into(), offset.into()];
+            let is_managed = managed.condition("list", &mut parameters);
+            Statement::new(format!("{select} AND {is_managed} {part}"), parameters)
+        }
     };
     store.query(select).await?.into_iter().map(StoredEntry::read).collect()
 }

@@ -65,11 +65,17 @@ impl Operation for List {
     type Response = Senders;
 
     async fn run(self, call: &Call) -> Result<Senders, Failure> {
-        let list = call.owner(self.owner, ListName::of)?;
+        let list = call.owner_or_all(self.owner, ListName::of)?;
         let text = self.q.unwrap_or_default();
-        let mut rows =
-            super::search(&call.store, list.as_ref(), &text, self.after, self.part.to_read())
-                .await?;
+        let mut rows = super::search(
+            &call.store,
+            call.managed(),
+            list.as_ref(),
+            &text,
+            self.after,
+            self.part.to_read(),
+        )
+        .await?;
         let next = self.part.cut_after(self.after, &mut rows);
         let senders = rows.iter().map(WhitelistRow::from).collect();
         Ok(Senders { owner: list.map(|list| list.to_string()), senders, next })
@@ -127,7 +133,7 @@ impl Operation for Add {
         let entry = conditions.entry(sender.clone())?;
         let now = call.store.now();
         let is_by_from = |entry: &WhitelistEntry| entry.envelope_sender.is_none();
-        let writes = if call.is_operator() {
+        let writes = if call.managed().has_name(&list.0) {
             super::add(&list, &entry, now)
         } else if entry != WhitelistEntry::new(sender.clone()) {
             return Err(Failure::forbidden("Only an operator can set conditions."));
@@ -161,7 +167,9 @@ impl Operation for Remove {
         // The owner could shed an operator's conditions by adding the sender again.
         let has_conditions =
             |entry: &WhitelistEntry| entry.source == AddedBy::Operator && entry.is_strict();
-        if !call.is_operator() && entries(call, &list, &sender).await?.iter().any(has_conditions) {
+        if !call.managed().has_name(&list.0)
+            && entries(call, &list, &sender).await?.iter().any(has_conditions)
+        {
             let reason =
                 format!("Only an operator can remove {sender}, having set conditions for it.");
             return Err(Failure::forbidden(reason));

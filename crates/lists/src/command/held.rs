@@ -52,7 +52,7 @@ impl Command {
             Self::Reject { post, reason } => (post, Disposition::Rejected, reason),
             Self::Discard(post) => (post, Disposition::Discarded, None),
         };
-        Moderate { list, action: Action(disposition), id, reason }.run(call).await?;
+        Moderate { list, action: Action(disposition), id, reason }.perform(call).await?;
         Ok(())
     }
 }

@@ -12,8 +12,8 @@ use pepsi_config::Value;
 use pepsi_mail::Address;
 use pepsi_operation::{Clearable, Installation, Needs, Operation, Run, privileges, progress, say};
 
-use crate::list::{self, Delivery, Member, member, transfer};
-use crate::operations::{Create, Delete, members};
+use crate::list::{Delivery, Member, member, transfer};
+use crate::operations::{Configure, Create, Delete, managed_list, members};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -132,39 +132,45 @@ impl Run for Command {
         };
         let call = &installation.call(needs).await?;
         let store = &call.store;
-        let get = async |address: &Address| list::get(store, address).await;
+        let get = async |address: &Address| managed_list(call, address).await;
         match self {
-            Self::Create { list } => drop(Create { list }.run(call).await?),
-            Self::Delete { list, force } => drop(Delete { list, force }.run(call).await?),
+            Self::Create { list } => drop(Create { list }.perform(call).await?),
+            Self::Delete { list, force } => drop(Delete { list, force }.perform(call).await?),
             Self::List { json } => show::lists(store, json).await?,
             Self::Show { list, json } => show::list(store, &get(&list).await?, json).await?,
             Self::Set { list, name, value } => {
                 get(&list).await?.configure(store, &[(&name, Some(&value))]).await?;
+                call.log_change(Configure::ROUTE.path, &format!("{name} is set.")).await;
             }
             Self::Unset { list, name } => {
                 get(&list).await?.configure(store, &[(&name, None)]).await?;
+                call.log_change(Configure::ROUTE.path, &format!("{name} is unset.")).await;
             }
             Self::Members { list, json } => show::members(store, &get(&list).await?, json).await?,
             Self::Add { who, settings } => {
-                members::Add { who: who.into(), settings: settings.into() }.run(call).await?;
+                members::Add { who: who.into(), settings: settings.into() }.perform(call).await?;
             }
             Self::Change { who, settings } => {
-                members::Change { who: who.into(), settings: settings.into() }.run(call).await?;
+                members::Change { who: who.into(), settings: settings.into() }
+                    .perform(call)
+                    .await?;
             }
-            Self::Remove(who) => drop(members::Remove { who: who.into() }.run(call).await?),
+            Self::Remove(who) => drop(members::Remove { who: who.into() }.perform(call).await?),
             Self::Import { list, file, delivery } => {
                 let list = get(&list).await?;
                 let read = || transfer::read(&file, &list, delivery, store.now());
                 let file = privileges::as_caller(read)??;
                 let add = async |slice: &[Member]| member::import(store, slice).await;
                 let added = progress::in_slices("importing members", &file.members, add).await?;
+                call.log_change(members::Import::ROUTE.path, &file.summary(added)).await;
                 for person in &file.left_out {
                     say!("{person}")?;
                 }
                 say!("{}", file.summary(added))?;
             }
             Self::Export { list } => {
-                stdout().write_all(members::Export { list }.run(call).await?.text.as_bytes())?;
+                stdout()
+                    .write_all(members::Export { list }.perform(call).await?.text.as_bytes())?;
             }
             Self::Held(command) => command.run(call).await?,
         }

@@ -8,9 +8,9 @@ use pepsi_store::Transaction;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{ListSummary, summary};
+use super::{ListSummary, managed_list, summary};
 use crate::list::describe::{self, MemberRow};
-use crate::list::{self, Delivery, Member, bounce, member, transfer};
+use crate::list::{Delivery, Member, bounce, member, transfer};
 
 request! {
     /// Lists the members.
@@ -32,12 +32,12 @@ pub struct Members {
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/lists/{list}/members");
+    const ROUTE: Route = Route::get("/lists/{list}/members").for_domains();
     type Response = Members;
 
     async fn run(self, call: &Call) -> Result<Members, Failure> {
         let store = &call.store;
-        let list = list::get(&call.store, &self.list).await?;
+        let list = managed_list(call, &self.list).await?;
         let mut found = match &self.address {
             Some(address) => Vec::from_iter(member::find(store, &list, address).await?),
             None => member::page(store, &list, self.after.as_ref(), self.part.to_read()).await?,
@@ -58,11 +58,11 @@ request! {
 }
 
 impl Operation for Export {
-    const ROUTE: Route = Route::get("/lists/{list}/members/export");
+    const ROUTE: Route = Route::get("/lists/{list}/members/export").for_domains();
     type Response = Download;
 
     async fn run(self, call: &Call) -> Result<Download, Failure> {
-        let list = list::get(&call.store, &self.list).await?;
+        let list = managed_list(call, &self.list).await?;
         let mut text = transfer::CSV_HEADINGS.to_owned();
         member::for_each::<Failure>(&call.store, &list, |member| {
             text += &transfer::csv_line(member);
@@ -82,7 +82,7 @@ request! {
 
 impl Who {
     async fn find(&self, call: &Call) -> Result<Member, Failure> {
-        let list = list::get(&call.store, &self.list).await?;
+        let list = managed_list(call, &self.list).await?;
         let absent = format!("{} is not a member of {}", self.member, list.address);
         member::find(&call.store, &list, &self.member).await?.ok_or(Failure::invalid(absent))
     }
@@ -106,13 +106,13 @@ request! {
 }
 
 impl Operation for Add {
-    const ROUTE: Route = Route::post("/lists/{list}/members/add");
+    const ROUTE: Route = Route::post("/lists/{list}/members/add").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let Who { list, member } = self.who;
         let MemberSettings { name, delivery, moderated } = self.settings;
-        let list = list::get(&call.store, &list).await?;
+        let list = managed_list(call, &list).await?;
         list.check_person(&member).map_err(Failure::invalid)?;
         let new = Member {
             delivery: delivery.unwrap_or(Delivery::Each),
@@ -136,7 +136,7 @@ request! {
 }
 
 impl Operation for Change {
-    const ROUTE: Route = Route::post("/lists/{list}/members/change");
+    const ROUTE: Route = Route::post("/lists/{list}/members/change").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
@@ -171,7 +171,7 @@ request! {
 }
 
 impl Operation for Remove {
-    const ROUTE: Route = Route::post("/lists/{list}/members/remove");
+    const ROUTE: Route = Route::post("/lists/{list}/members/remove").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
@@ -201,11 +201,11 @@ pub struct Imported {
 }
 
 impl Operation for Import {
-    const ROUTE: Route = Route::post("/lists/{list}/members/import");
+    const ROUTE: Route = Route::post("/lists/{list}/members/import").for_domains();
     type Response = Imported;
 
     async fn run(self, call: &Call) -> Result<Imported, Failure> {
-        let list = list::get(&call.store, &self.list).await?;
+        let list = managed_list(call, &self.list).await?;
         let file = transfer::read_text("text", &self.text.0, &list, call.store.now());
         let file = file.map_err(|problems| Failure::invalid(problems.to_string()))?;
         let added = member::import(&call.store, &file.members).await?;

@@ -54,13 +54,15 @@ pub struct Lists {
 }
 
 impl Operation for All {
-    const ROUTE: Route = Route::get("/lists").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::get("/lists").for_domains().needs(Needs::Pipeline);
     type Response = Lists;
 
     async fn run(self, call: &Call) -> Result<Lists, Failure> {
         let mut lists = Vec::new();
         for list in list::all(&call.store).await? {
-            lists.push(summary(call, &list).await?);
+            if call.managed().has(&list.address) {
+                lists.push(summary(call, &list).await?);
+            }
         }
         let has_stage = call.pipeline()?.stages().any(|stage| stage.program.name == "list");
         Ok(Lists { lists, has_stage })
@@ -83,11 +85,13 @@ pub struct Created {
 }
 
 impl Operation for Create {
-    const ROUTE: Route = Route::post("/lists/create").needs(Needs::PipelineAndNewStore);
+    const ROUTE: Route =
+        Route::post("/lists/create").for_domains().needs(Needs::PipelineAndNewStore);
     type Response = Created;
 
     async fn run(self, call: &Call) -> Result<Created, Failure> {
         let (store, address) = (&call.store, &self.list);
+        call.check_address(address)?;
         let refuse = |reason| Failure::invalid(format!("{address} cannot be a new list: {reason}"));
         check_name(&call.site, address).map_err(refuse)?;
         let with_ending = |ending: &str| Address::new(&(address.user() + ending), address.domain());
@@ -151,11 +155,11 @@ pub struct ListSettings {
 }
 
 impl Operation for Show {
-    const ROUTE: Route = Route::get("/lists/{list}");
+    const ROUTE: Route = Route::get("/lists/{list}").for_domains();
     type Response = ListSettings;
 
     async fn run(self, call: &Call) -> Result<ListSettings, Failure> {
-        let list = list::get(&call.store, &self.list).await?;
+        let list = managed_list(call, &self.list).await?;
         Ok(ListSettings { list: summary(call, &list).await?, settings: list.all_settings() })
     }
 }
@@ -170,14 +174,23 @@ request! {
 }
 
 impl Operation for Configure {
-    const ROUTE: Route = Route::post("/lists/{list}/set");
+    const ROUTE: Route = Route::post("/lists/{list}/set").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
-        let list = list::get(&call.store, &self.list).await?;
+        let list = managed_list(call, &self.list).await?;
         let mut changes = Vec::new();
         for (name, value) in self.settings.0.iter().filter(|(name, _)| name != "list") {
             changes.push((name.as_str(), (!value.is_empty()).then_some(value.as_str())));
+        }
+        // It is a path on the server.
+        let archive = list.all_settings().into_iter().find(|it| it.name == "archive");
+        let archive = archive.and_then(|it| it.value);
+        let moves_archive = |(name, value): &(&str, Option<&str>)| {
+            name.trim().eq_ignore_ascii_case("archive") && *value != archive.as_deref()
+        };
+        if changes.iter().any(moves_archive) {
+            call.check_operator("choose the folder of an archive")?;
         }
         list.configure(&call.store, &changes).await?;
         Ok(Notice::new("The settings are saved."))
@@ -194,11 +207,11 @@ request! {
 }
 
 impl Operation for Delete {
-    const ROUTE: Route = Route::post("/lists/{list}/delete");
+    const ROUTE: Route = Route::post("/lists/{list}/delete").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
-        let list = list::get(&call.store, &self.list).await?;
+        let list = managed_list(call, &self.list).await?;
         let address = &list.address;
         let count = member::total(&call.store, &list).await?;
         if count > 0 && !self.force {
@@ -209,6 +222,12 @@ impl Operation for Delete {
         call.store.execute(sql!("DELETE FROM list WHERE address = $1", address.as_str())).await?;
         Ok(Notice::new(format!("{address} is deleted.")).leading_to("/lists".to_owned()))
     }
+}
+
+/// The list, if the caller manages it.
+pub async fn managed_list(call: &Call, address: &Address) -> Result<List, Failure> {
+    call.check_address(address)?;
+    list::get(&call.store, address).await
 }
 
 async fn summary(call: &Call, list: &List) -> Result<ListSummary, Failure> {

@@ -7,8 +7,7 @@ use pepsi_store::QueueId;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{ListSummary, summary};
-use crate::list;
+use super::{ListSummary, managed_list, summary};
 use crate::list::describe::{self, PostRow};
 use crate::list::held::{self, Disposition, HeldKind, Moderation};
 
@@ -31,11 +30,11 @@ pub struct Posts {
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/lists/{list}/held");
+    const ROUTE: Route = Route::get("/lists/{list}/held").for_domains();
     type Response = Posts;
 
     async fn run(self, call: &Call) -> Result<Posts, Failure> {
-        let list = list::get(&call.store, &self.list).await?;
+        let list = managed_list(call, &self.list).await?;
         let mut posts = held::waiting(&call.store, &list).await?;
         posts.retain(|post| post.queue_id > self.after);
         posts.sort_by_key(|post| post.queue_id);
@@ -63,13 +62,13 @@ request! {
 }
 
 impl Operation for Moderate {
-    const ROUTE: Route = Route::post("/lists/{list}/held/{action}");
+    const ROUTE: Route = Route::post("/lists/{list}/held/{action}").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let Self { list, action: Action(disposition), id, reason } = self;
         let store = &call.store;
-        let list = list::get(store, &list).await?;
+        let list = managed_list(call, &list).await?;
         let (Some(_), Some(post)) = (store.row(id).await?, held::of_row(store, &list, id).await?)
         else {
             let text =

@@ -63,6 +63,9 @@ impl Command {
                 } else {
                     import_path(&mut import, &path).await?;
                 }
+                call.set_object(&address);
+                call.log_change("/mailboxes/import", &format!("Imported mail for {address}."))
+                    .await;
                 import.conclude().await
             }
             Self::Export { address, path } => {

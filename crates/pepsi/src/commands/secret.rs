@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use pepsi_operation::{Rewrapping, output, say};
+use pepsi_operation::{Needs, Rewrapping, output, say};
 use pepsi_server::certificates;
 use pepsi_server::certificates::stored::KeyStore;
 use pepsi_store::Store;
@@ -35,23 +35,27 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, path: &Path) -> Result<()> {
-        let store = configuration::installation(path).open_store().await?;
+        let call = configuration::installation(path).call(Needs::Store).await?;
+        let store = &call.store;
         match self {
-            Self::List { json } => list(&store, json).await?,
+            Self::List { json } => list(store, json).await?,
             Self::Rotate { name } => {
-                let file = secret::rotate(&store, &name).await?.path(&store);
+                let file = secret::rotate(store, &name).await?.path(store);
+                call.log_change("/secrets/rotate", &format!("Rotated the secret {name}.")).await;
                 say!("Made {}. Copy it to any other node, then reload each.", file.display())?;
             }
             Self::Retire { name, generation, discard_keys } => {
                 for subject in pepsi::registry().all::<Rewrapping>() {
                     if subject.secret == name {
-                        (subject.run)(&store, generation, discard_keys).await?;
+                        (subject.run)(store, generation, discard_keys).await?;
                     }
                 }
                 if name == certificates::stored::SECRET {
-                    release_certificates(&store).await?;
+                    release_certificates(store).await?;
                 }
-                secret::retire(&store, &name, generation).await?;
+                secret::retire(store, &name, generation).await?;
+                let summary = format!("Retired the secret {name}.{generation}.");
+                call.log_change("/secrets/retire", &summary).await;
                 say!("Retired {name}.{generation}. Reload each node, then delete that file.")?;
             }
         }

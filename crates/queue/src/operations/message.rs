@@ -13,6 +13,7 @@ use utoipa::ToSchema;
 use super::stage_names;
 use crate::describe::QueuedMessage;
 use crate::trace::{self, EventRow, RelatedMessages, Trace};
+use crate::visible;
 
 const MAX_RELATIVES: usize = 50;
 
@@ -50,7 +51,7 @@ struct MessageSummary {
 }
 
 impl Operation for Search {
-    const ROUTE: Route = Route::get("/search");
+    const ROUTE: Route = Route::get("/search").for_domains();
     type Response = Matches;
 
     async fn run(self, call: &Call) -> Result<Matches, Failure> {
@@ -62,7 +63,8 @@ impl Operation for Search {
         let next = self.part.cut(&mut ids).copied().or(rest);
         let mut messages = Vec::new();
         for id in ids {
-            messages.push(summarise(&Trace::read(&call.store, id).await?));
+            let trace = visible::trace(call, Trace::read(&call.store, id).await?, text);
+            messages.extend(trace.as_ref().map(summarise));
         }
         Ok(Matches { messages, next })
     }
@@ -90,21 +92,22 @@ pub struct History {
 }
 
 impl Operation for Show {
-    const ROUTE: Route = Route::get("/messages/{id}").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::get("/messages/{id}").for_domains().needs(Needs::Pipeline);
     type Response = History;
 
     async fn run(self, call: &Call) -> Result<History, Failure> {
         let Self { id } = self;
-        let trace = Trace::read(&call.store, id).await?;
-        if trace.events.is_empty() && trace.found.is_none() {
+        let trace = visible::trace(call, Trace::read(&call.store, id).await?, "");
+        let Some(trace) = trace.filter(|it| !it.events.is_empty() || it.found.is_some()) else {
             return Err(Failure::not_found(format!("The history has nothing on message {id}.")));
-        }
+        };
         let mut related = RelatedMessages::of(&call.store, &[id]).await?;
         let mut relatives = Vec::new();
         while relatives.len() < MAX_RELATIVES
             && let Some((member, _)) = related.next(&call.store).await?
         {
-            relatives.extend((member.id != id).then(|| summarise(&member)));
+            let member = visible::trace(call, member, "").filter(|it| it.id != id);
+            relatives.extend(member.as_ref().map(summarise));
         }
         let header = trace.found.as_ref().map(|found| {
             let text = String::from_utf8_lossy(found.row.message.quotable_header().as_bytes());

@@ -17,6 +17,7 @@ use utoipa::ToSchema;
 use super::stage_names;
 use crate::change::{ActionReport, Unchanged};
 use crate::describe::QueuedMessage;
+use crate::visible::VisibleMail;
 use crate::{AddressFilter, Change, Selection, StatusFilter};
 
 const CHANGE_TIME: Duration = Duration::from_secs(15);
@@ -50,7 +51,18 @@ impl From<Filters> for Selection {
     fn from(filters: Filters) -> Self {
         let Filters { id, stage, status, held, from, to, older_than, after, up_to } = filters;
         let ids = id.0.into_iter().collect();
-        Self { ids, stage, statuses: status.0, is_held: held, from, to, older_than, after, up_to }
+        Self {
+            ids,
+            stage,
+            statuses: status.0,
+            is_held: held,
+            from,
+            to,
+            older_than,
+            after,
+            up_to,
+            visible: None,
+        }
     }
 }
 
@@ -77,12 +89,12 @@ pub struct Queue {
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/queue").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::get("/queue").for_domains().needs(Needs::Pipeline);
     type Response = Queue;
 
     async fn run(self, call: &Call) -> Result<Queue, Failure> {
         let Self { filters, part, resume: _resume } = self;
-        let selection = Selection::from(filters);
+        let selection = Selection { visible: VisibleMail::of(call), ..filters.into() };
         let _turn = part::SCANS.acquire().await?;
         let newest = call.store.newest_row().await?;
         let start = Instant::now();
@@ -97,6 +109,9 @@ impl Operation for List {
         let next = part.cut(&mut rows).map(|last| last.row.id).or(pages.rest());
         // An action on "all that match" takes in what was shown, but no mail that arrives later.
         let highest = rows.last().map_or(newest, |last| last.row.id.max(newest));
+        if let Some(visible) = &selection.visible {
+            rows.iter_mut().for_each(|row| visible.narrow_row(row));
+        }
         Ok(Queue {
             messages: rows.iter().map(QueuedMessage::from).collect(),
             next,
@@ -147,12 +162,12 @@ pub struct Acted {
 }
 
 impl Operation for Act {
-    const ROUTE: Route = Route::post("/queue/{action}").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/queue/{action}").for_domains().needs(Needs::Pipeline);
     type Response = Acted;
 
     async fn run(self, call: &Call) -> Result<Acted, Failure> {
         let action = &self.action()?;
-        let selection = &Selection::from(self.filters);
+        let selection = &Selection { visible: VisibleMail::of(call), ..self.filters.into() };
         check_extent(&call.input, self.all, selection)?;
         let pipeline = &call.pipeline()?;
         let change = Change { action, selection, who: &call.who, store: &call.store, pipeline };
@@ -192,7 +207,7 @@ impl Operation for Act {
 }
 
 impl Act {
-    fn action(&self) -> Result<Action, Failure> {
+    pub fn action(&self) -> Result<Action, Failure> {
         let missing = || Failure::invalid("to_stage is missing");
         Ok(match self.action {
             Verb::Retry => Action::Retry,
@@ -225,7 +240,7 @@ fn page_of_the_rest(input: &Input, after: QueueId, up_to: QueueId) -> String {
     format!("/queue?resume=yes&after={after}&up_to={up_to}{filters}")
 }
 
-fn in_words(report: &ActionReport, action: &Action) -> String {
+pub fn in_words(report: &ActionReport, action: &Action) -> String {
     let verb = match action {
         Action::Retry => "Retrying",
         Action::Hold => "Held",

@@ -50,12 +50,14 @@ impl Operation for List {
     type Response = Forwardings;
 
     async fn run(self, call: &Call) -> Result<Forwardings, Failure> {
-        let entries = match whose(self.address.as_deref(), call)? {
-            Some(name) => entries_of(name, call).await?,
+        let owner = call.owner_or_all(normal(self.address.as_deref(), call)?, NormalAddress::of)?;
+        let entries = match &owner {
+            Some(name) => entries_of(name.clone(), call).await?,
             None => Entries::all(&call.store).await?,
         };
         let rows =
             entries.sorted().into_iter().filter_map(|(name, it)| ForwardingRow::of(name, it));
+        let rows = rows.filter(|row| owner.is_some() || call.managed().has_name(&row.address));
         Ok(Forwardings { forwardings: rows.collect() })
     }
 }
@@ -127,13 +129,14 @@ impl Operation for End {
     }
 }
 
-fn whose(named: Option<&str>, call: &Call) -> Result<Option<NormalAddress>, Failure> {
+fn normal(named: Option<&str>, call: &Call) -> Result<Option<NormalAddress>, Failure> {
     let named = named.map(|text| address(text, &call.site)).transpose()?;
-    call.owner(named.as_ref().map(NormalAddress::of), NormalAddress::of)
+    Ok(named.as_ref().map(NormalAddress::of))
 }
 
 async fn account(named: Option<&str>, call: &Call) -> Result<NormalAddress, Failure> {
-    let name = whose(named, call)?.ok_or_else(|| Failure::invalid("address is missing"))?;
+    let name = call.owner(normal(named, call)?, NormalAddress::of)?;
+    let name = name.ok_or_else(|| Failure::invalid("address is missing"))?;
     let entries = entries_of(name.clone(), call).await?;
     match entries.get(&name) {
         Some(Entry { account: Some(_), .. }) => Ok(name),

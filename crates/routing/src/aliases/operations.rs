@@ -41,13 +41,14 @@ impl From<Listed> for AliasRow {
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/aliases").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::get("/aliases").for_domains().needs(Needs::Pipeline);
     type Response = Aliases;
 
     async fn run(self, call: &Call) -> Result<Aliases, Failure> {
         let pipeline = call.pipeline()?;
-        let all =
+        let mut all =
             Directory::new(&pipeline, &call.store).aliases().await.map_err(Failure::internal)?;
+        all.retain(|alias| call.managed().has_name(&alias.name));
         Ok(Aliases { aliases: all.into_iter().map(AliasRow::from).collect() })
     }
 }
@@ -63,13 +64,15 @@ request! {
 }
 
 impl Operation for Add {
-    const ROUTE: Route = Route::post("/aliases/add").needs(Needs::PipelineAndNewStore);
+    const ROUTE: Route =
+        Route::post("/aliases/add").for_domains().needs(Needs::PipelineAndNewStore);
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let pipeline = call.pipeline()?;
         let directory = Directory::new(&pipeline, &call.store);
         let name = Name::read(&self.address, &call.site)?;
+        call.check_address(&name.normal())?;
         check_reach(name.domain(), &directory)?;
         let targets = targets(&self.target.0, &directory).await?;
         let writes = Kind::Alias.add(&name.normal(), &targets);
@@ -113,7 +116,7 @@ request! {
 }
 
 impl Operation for Remove {
-    const ROUTE: Route = Route::post("/aliases/remove").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/aliases/remove").for_domains().needs(Needs::Pipeline);
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
@@ -124,6 +127,7 @@ impl Operation for Remove {
         }
         let name = Name::read(&self.address, &call.site)?;
         let normal = name.normal();
+        call.check_address(&normal)?;
         let Some(present) = name.targets(&call.store).await? else {
             let pipeline = call.pipeline()?;
             name.check_not_in_file(&Directory::new(&pipeline, &call.store)).await?;

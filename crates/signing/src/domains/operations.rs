@@ -57,7 +57,7 @@ pub struct DkimKeyRow {
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/domains").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::get("/domains").for_domains().needs(Needs::Pipeline);
     type Response = Domains;
 
     async fn run(self, call: &Call) -> Result<Domains, Failure> {
@@ -69,7 +69,9 @@ impl Operation for List {
         let signed = Vec::from_iter(pipeline.signers().into_iter().map(|it| it.domain));
         let mut domains: Vec<DomainRow> = Vec::new();
         for domain in configured.iter().chain(&added).chain(keys.iter().map(|key| &key.domain)) {
-            if domains.iter().any(|row| row.domain == **domain) {
+            if !call.managed().has_domain(domain)
+                || domains.iter().any(|row| row.domain == **domain)
+            {
                 continue;
             }
             let is_configured = configured.contains(domain);
@@ -120,15 +122,20 @@ request! {
 }
 
 impl Operation for Add {
-    const ROUTE: Route = Route::post("/domains/add").needs(Needs::PipelineAndNewStore);
+    const ROUTE: Route =
+        Route::post("/domains/add").for_domains().needs(Needs::PipelineAndNewStore);
     type Response = DnsChange;
 
     async fn run(self, call: &Call) -> Result<DnsChange, Failure> {
         let Self { domain } = self;
+        call.check_domain(&domain)?;
         check_name(&domain)?;
         let pipeline = call.pipeline()?;
         let is_there = pipeline.site.configured_domains().contains(&domain)
             || domain::stored(&call.store).await?.added.contains(&domain);
+        if !is_there {
+            call.check_operator("add a domain")?;
+        }
         let mut text = if is_there || !add(&domain, &pipeline, call).await? {
             format!("{domain} is there already.")
         } else {
@@ -212,6 +219,7 @@ impl Operation for Remove {
 
     async fn run(self, call: &Call) -> Result<DnsChange, Failure> {
         let Self { domain } = self;
+        call.check_domain(&domain)?;
         let pipeline = call.pipeline()?;
         let is_added = domain::stored(&call.store).await?.added.contains(&domain);
         let is_signed = pipeline.signers().iter().any(|signer| signer.domain == domain);
@@ -266,11 +274,12 @@ request! {
 }
 
 impl Operation for Rotate {
-    const ROUTE: Route = Route::post("/domains/rotate").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/domains/rotate").for_domains().needs(Needs::Pipeline);
     type Response = DnsChange;
 
     async fn run(self, call: &Call) -> Result<DnsChange, Failure> {
         let Self { domain } = self;
+        call.check_domain(&domain)?;
         let store = &call.store;
         let pipeline = call.pipeline()?;
         let keys = keys::of(&domain, &pipeline, store).await?;

@@ -37,7 +37,8 @@ async fn answer(operation: &AnyOperation, request: ConsoleRequest) -> Result<Jso
         return Err(Failure::forbidden("This token can change nothing."));
     }
     let who = format!("{} with the token {}", user.login, token.name);
-    let call = request.call(user, who);
+    let mut call = request.call(user, who);
+    call.token = Some(token.name);
     operation.admit(&call)?;
     let mut object = route::run(operation, &call, request.uri.path()).await?;
     if let Some(members) = object.as_object_mut() {

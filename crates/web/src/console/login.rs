@@ -24,6 +24,7 @@ async fn home(request: ConsoleRequest) -> Result<Response, Failure> {
     let Some(secret) = page::secret(&request) else { return Ok(redirect("/login")) };
     Ok(redirect(match session::account(request.intake.store(), &secret).await? {
         Some(user) if user.is_admin => "/overview",
+        Some(user) if user.is_any_operator() => "/queue",
         Some(_) => "/held",
         None => "/login",
     }))

@@ -45,7 +45,9 @@ impl Import {
         let keys = import::judge(&name, keys, kind, self.address.as_ref())?;
         let call = installation.call(Needs::NewStore).await?;
         for key in keys {
-            say!("{}", key.keep(&call).await?)?;
+            let done = key.keep(&call).await?;
+            call.log_change("/keys/import", &done).await;
+            say!("{done}")?;
         }
         Ok(())
     }

@@ -107,7 +107,7 @@ impl Run for Command {
             }
         };
         let needs = if change.action == Action::Generate { Needs::NewStore } else { Needs::Store };
-        Ok(say!("{}", change.run(&installation.call(needs).await?).await?.notice)?)
+        Ok(say!("{}", change.perform(&installation.call(needs).await?).await?.notice)?)
     }
 }
 

@@ -4,6 +4,7 @@ mod access;
 mod browser;
 mod forms;
 mod keys;
+mod limited;
 mod lists;
 mod mailbox;
 mod overview;

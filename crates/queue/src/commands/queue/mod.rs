@@ -13,7 +13,7 @@ use pepsi_pipeline::operator::Action;
 use pepsi_store::{ListedRow, QueueId, Store};
 
 use crate::change::{ActionReport, Unchanged};
-use crate::operations::queue::{Act, Acted, Filters, Verb};
+use crate::operations::queue::{Act, Acted, Filters, Verb, in_words};
 use crate::{AddressFilter, StatusFilter};
 
 #[derive(Subcommand)]
@@ -169,6 +169,7 @@ impl Flags {
                 to_stage: to_stage.clone(),
                 reason: reason.clone(),
             };
+            let done = request.action()?;
             let Acted { report, next, up_to, .. } = request.run(&call).await?;
             progress.advance(report.done as usize + report.refusals.len());
             total.done += report.done;
@@ -179,6 +180,7 @@ impl Flags {
                 eprintln!("pepsi: cannot {action} message {id}: {reason}");
             }
             if next.is_none() {
+                call.log_change(Act::ROUTE.path, &in_words(&total, &done)).await;
                 break;
             }
             filters = Filters { after: next, up_to: Some(up_to), ..self.filters() };
