@@ -18,6 +18,7 @@ debian_packages=(
     gpg
     gpg-agent
     gpgsm
+    haproxy
     isync # mbsync
     ldnsutils # signs the zones of nsd
     libio-socket-ssl-perl # TLS for swaks
@@ -46,6 +47,8 @@ debian_packages=(
 
 python_linters=(mypy ruff)
 
+axe_version=4.10.3 # checks the accessibility of pages
+
 if ((EUID == 0)); then
     # Peers such as PostgreSQL drop root, and then cannot read its home.
     tools=${PEPSI_TOOLS:-/var/cache/pepsi-tools}
@@ -60,6 +63,9 @@ require_tools() {
     else
         say "no apt-get here; expecting the equivalents of: ${debian_packages[*]}"
     fi
+
+    once fetch_axe "$axe_version"
+    export PEPSI_AXE=$tools/axe-$axe_version/package/axe.min.js
 
     local root=$tools/root
     export PEPSI_TOOLS_ROOT=$root
@@ -144,6 +150,12 @@ CONF
         mkdir -p "$tools/root$folder"
         tar -C "$folder" -c . | tar -C "$tools/root$folder" -x --skip-old-files
     done
+}
+
+fetch_axe() {
+    have npm || install_packages npm
+    mkdir -p "$tools/axe-$1"
+    (cd "$tools/axe-$1" && npm pack --silent "axe-core@$1" && tar -xzf "axe-core-$1.tgz")
 }
 
 fetch_python_packages() {

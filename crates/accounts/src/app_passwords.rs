@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use pepsi_directory::account::app_password::{self, AppPassword};
 use pepsi_directory::account::{Account, Login};
-use pepsi_operation::{Call, Failure, Notice, Operation, Route, Verbatim, request};
+use pepsi_operation::{
+    Call, Confirm, Failure, Notice, Operation, Question, Route, Sort, Verbatim, request,
+};
 use pepsi_pipeline::Registry;
 use pepsi_store::Error;
 use serde::Serialize;
@@ -22,6 +24,8 @@ request! {
     pub struct List {
         /// Without it, the caller's.
         pub login: Option<Login>,
+        /// By `name`, `created_at` or `used_at`.
+        pub sort: Option<Sort>,
     }
 }
 
@@ -51,7 +55,10 @@ impl Operation for List {
             used_at,
         };
         let all = app_password::list(&call.store, &login).await?;
-        let app_passwords = all.into_iter().map(row).collect();
+        let mut app_passwords = all.into_iter().map(row).collect();
+        if let Some(sort) = self.sort {
+            sort.apply(&mut app_passwords)?;
+        }
         Ok(AppPasswords { login: login.to_string(), app_passwords })
     }
 }
@@ -97,12 +104,12 @@ impl Operation for Add {
         let (login, name) = (account.login.to_string(), self.name.0);
         // A stolen session or token must not be enough for lasting access to the mail.
         if !call.managed().has_account(&account) {
-            call.check_password(&self.password.0).await?;
+            call.check_password(&self.password.0).await.map_err(|it| it.at("password"))?;
         }
         let others = app_password::list(&call.store, &account.login).await?;
         if others.iter().any(|other| other.name == name) {
             let text = format!("{login} has an application password called {name} already.");
-            return Err(Failure::invalid(text));
+            return Err(Failure::invalid(text).at("name"));
         }
         if others.len() >= MOST_PER_ACCOUNT {
             let text = format!("An account has at most {MOST_PER_ACCOUNT} application passwords.");
@@ -125,6 +132,19 @@ request! {
         /// Without it, the caller's.
         pub login: Option<Login>,
         pub name: AppName,
+    }
+}
+
+impl Confirm for Revoke {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let (login, name) = (account(call, self.login).await?.login, self.name.0);
+        if !app_password::list(&call.store, &login).await?.iter().any(|it| it.name == name) {
+            return Err(Failure::not_found(format!(
+                "{login} has no application password called {name}."
+            )));
+        }
+        let text = format!("The program that has it can no longer fetch or send mail as {login}.");
+        Ok(Question::new(format!("Revoke the password for {name}?"), text, "Revoke it"))
     }
 }
 

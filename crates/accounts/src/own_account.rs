@@ -40,12 +40,13 @@ impl Operation for ChangePassword {
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         if self.new_password.0 != self.new_password_again.0 {
-            return Err(Failure::invalid("The two new passwords differ."));
+            return Err(Failure::invalid("The two new passwords differ.").at("new_password_again"));
         }
-        call.check_password(&self.password.0).await?;
+        call.check_password(&self.password.0).await.map_err(|it| it.at("password"))?;
         let hash = PasswordHash::new(&self.new_password.0).await;
-        let hash =
-            hash.map_err(|why| Failure::invalid(format!("Choose another password: {why}.")))?;
+        let hash = hash.map_err(|why| {
+            Failure::invalid(format!("Choose another password: {why}.")).at("new_password")
+        })?;
         call.set_object(&call.user()?.address);
         let remark = crate::users::set_password(call, &call.user()?.login, &hash).await?;
         Ok(Notice::new(format!("The password is changed. Log in with the new one.{remark}")))

@@ -114,15 +114,34 @@ pub struct Notice {
     /// Where the console leads instead of back to the form. The API leaves this out.
     #[schema(ignore)]
     pub location: Option<String>,
+    /// The path and query of a form that takes it back. The API leaves this out.
+    #[schema(ignore)]
+    pub undo: Option<String>,
 }
 
 impl Notice {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { notice: text.into(), alarming: false, location: None }
+        Self { notice: text.into(), alarming: false, location: None, undo: None }
     }
 
     pub fn alarming_if(self, alarming: bool) -> Self {
         Self { alarming, ..self }
+    }
+
+    /// Gives it an Undo button, which posts `parameters` to the form of `O`.
+    pub fn undone_by<O: Operation>(self, parameters: &[(&str, &str)]) -> Self {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        let mut path = O::ROUTE.path.to_owned();
+        for (name, value) in parameters {
+            let place = format!("{{{name}}}");
+            if path.contains(&place) {
+                let value = String::from_iter(form_urlencoded::byte_serialize(value.as_bytes()));
+                path = path.replace(&place, &value.replace('+', "%20"));
+            } else {
+                query.append_pair(name, value);
+            }
+        }
+        Self { undo: Some(format!("{path}?{}", query.finish())), ..self }
     }
 
     pub fn leading_to(self, location: impl Into<Option<String>>) -> Self {

@@ -103,6 +103,9 @@ pub struct Clearable(pub Option<String>);
 /// Text whose blanks count, such as a password or a file.
 pub struct Verbatim(pub String);
 
+/// A form's file, or the text that was sent in its place. It is empty if there is none.
+pub struct Upload(pub Vec<u8>);
+
 /// All parameters by name, each as a [`Clearable`]. The operation must refuse those that it does not know.
 pub struct Others(pub Vec<(String, String)>);
 
@@ -121,9 +124,7 @@ impl<T: Value> Parameter for T {
         match (input.optional(name)?, default) {
             (Some(value), _) => Ok(value),
             (None, Some(default)) => T::from_text(default).map_err(Failure::internal),
-            (None, None) => {
-                T::absent().ok_or_else(|| Failure::invalid(format!("{name} is missing")))
-            }
+            (None, None) => T::absent().ok_or_else(|| Failure::missing(name)),
         }
     }
 }
@@ -146,7 +147,7 @@ impl<T: Value> Parameter for OneOrMore<T> {
     fn read(input: &Input, name: &str, _: Option<&str>) -> Result<Self, Failure> {
         let values = input.all(name)?;
         if values.is_empty() {
-            return Err(Failure::invalid(format!("{name} is missing")));
+            return Err(Failure::missing(name));
         }
         Ok(Self(values))
     }
@@ -169,6 +170,16 @@ impl Parameter for Verbatim {
 
     fn read(input: &Input, name: &str, _: Option<&str>) -> Result<Self, Failure> {
         Ok(Self(input.text(name).to_owned()))
+    }
+}
+
+impl Parameter for Upload {
+    fn docs(name: &'static str, _: Option<&str>, help: &'static str) -> Vec<ParameterDoc> {
+        text(name, Shape::Optional, help)
+    }
+
+    fn read(input: &Input, name: &str, _: Option<&str>) -> Result<Self, Failure> {
+        Ok(Self(input.bytes(name).to_vec()))
     }
 }
 

@@ -7,6 +7,7 @@
 
 pub mod arc_chain;
 pub mod auto_reply;
+mod catalogue;
 mod check;
 mod compute;
 mod conduct;
@@ -41,6 +42,7 @@ mod stage_run;
 mod transition;
 
 pub use async_trait::async_trait;
+pub use catalogue::{Catalogue, ReaderLanguage};
 pub use compute::{compute, compute_if_large};
 pub use conduct::{Conduct, Fact, Source, Traffic};
 pub use dispatcher::{

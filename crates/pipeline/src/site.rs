@@ -34,6 +34,8 @@ options! {
         pub database: Option<DatabaseUrl>,
         /// Where links in mail point. Without it, mail offers only actions by reply.
         pub public_url: Option<PublicUrl>,
+        /// The name that public pages and notices show. Without it, the first of `DOMAINS`.
+        organisation: Option<String>,
         /// Where mail that Pepsi itself writes enters the pipeline.
         pub outbound_stage: StageName = "init",
         /// Who gets the daily summary. Without it, `postmaster` at the first of `DOMAINS`.
@@ -144,6 +146,10 @@ impl Site {
     /// `DOMAINS`, or the host's own name if there are none.
     pub fn sending_domains(&self) -> &[Domain] {
         if self.domains.is_empty() { std::slice::from_ref(&self.hostname) } else { &self.domains }
+    }
+
+    pub fn organisation(&self) -> String {
+        self.organisation.clone().unwrap_or_else(|| self.main_domain().to_string())
     }
 
     pub fn postmaster(&self) -> Address {

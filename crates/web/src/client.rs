@@ -14,6 +14,10 @@ pub struct Client {
     pub is_proxied: bool,
 }
 
+/// An extension of every request: the path that browsers see before ours. Empty, or like `/mail`.
+#[derive(Clone, Default)]
+pub struct PathPrefix(pub String);
+
 /// The name that a request is for.
 pub fn host(fields: &HeaderMap) -> Option<&str> {
     fields.get("host")?.to_str().ok()?.split(':').next()

@@ -3,8 +3,13 @@
 
 mod client;
 pub mod console;
+pub mod filters;
+pub mod mail_view;
+mod once;
 pub mod page;
+mod posted;
 mod templates;
+mod words;
 
-pub use client::{Client, host};
+pub use client::{Client, PathPrefix, host};
 pub use templates::Sources;

@@ -41,7 +41,7 @@ impl Run for Command {
                 Ok(say!("{}", site.run(add).await?.app_password)?)
             }
             Self::List { login, json } => {
-                list(site.run(List { login: Some(login) }).await?.app_passwords, json)
+                list(site.run(List { login: Some(login), sort: None }).await?.app_passwords, json)
             }
             Self::Revoke(Named { login, name }) => {
                 Ok(say!("{}", site.run(Revoke { login: Some(login), name }).await?.notice)?)

@@ -26,7 +26,7 @@ fn routes() -> Vec<PageRoute> {
         PageRoute::page::<app_passwords::List>("app_passwords"),
         // A notice would pass through a cookie and the log, so the answer to this form is a page.
         PageRoute::page::<app_passwords::Add>("new_app_password"),
-        PageRoute::form::<app_passwords::Revoke>(),
+        PageRoute::confirmed_form::<app_passwords::Revoke>(),
         settings,
         settings.with_form::<settings::Set>(),
         settings.with_form::<settings::Unset>(),

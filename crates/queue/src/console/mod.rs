@@ -7,7 +7,7 @@ use crate::operations::{message, overview, queue};
 
 pub const PAGES: ConsolePages = ConsolePages {
     routes,
-    templates: sources!["chart", "message", "overview", "pipeline", "queue", "search"],
+    templates: sources!["message", "overview", "pipeline", "queue", "search"],
     menu: &[
         MenuEntry { place: 10, path: "/overview", name: "Overview", is_for_users: false },
         MenuEntry { place: 20, path: "/queue", name: "Queue", is_for_users: false },

@@ -96,7 +96,7 @@ impl Config {
             let Some((options, tls)) = problems.absorb(read) else { continue };
             let Some(limits) = limits else { continue };
             let name = name.to_owned();
-            let public_url = site.public_url.clone().filter(|_| console.is_none());
+            let public_url = console.as_ref().map_or(&site.public_url, |it| &it.url).clone();
             let mta_sts = policy.clone();
             let listener = Listener { name, options, tls, limits, public_url, mta_sts, console };
             listeners.push(Arc::new(listener));

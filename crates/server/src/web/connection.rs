@@ -16,8 +16,8 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use pepsi_pipeline::PublicUrl;
-use pepsi_web::Client;
 use pepsi_web::page::{self, Refusal};
+use pepsi_web::{Client, PathPrefix};
 use tokio::time::{sleep, timeout};
 
 use super::Shared;
@@ -119,6 +119,7 @@ impl Connection {
         if let Some(uri) = without_prefix(&head.uri, self.prefix()) {
             head.uri = uri;
         }
+        head.extensions.insert(PathPrefix(self.prefix().into()));
         head.extensions.insert(self.listener.mta_sts.clone());
         let is_forwarded_https = self.listener.is_proxy(self.peer)
             && head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");

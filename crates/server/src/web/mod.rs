@@ -16,7 +16,7 @@ use axum::Router;
 use axum::http::StatusCode;
 pub use config::Config;
 use config::Listener;
-use pepsi_pipeline::{Intake, Registry};
+use pepsi_pipeline::Intake;
 use pepsi_web::page;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -29,8 +29,8 @@ use crate::monitoring::{self, Monitor};
 /// How long a stop waits for the requests under way.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-fn routes(registry: &Registry) -> Router<Intake> {
-    let routes = page::routes(registry).merge(well_known::routes()).merge(autoconfig::routes());
+fn routes(intake: &Intake) -> Router<Intake> {
+    let routes = page::routes(intake).merge(well_known::routes()).merge(autoconfig::routes());
     routes.method_not_allowed_fallback(async || {
         page::Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "This page cannot be used that way.")
     })
@@ -71,10 +71,9 @@ impl Web {
         intake: Intake,
         monitor: Monitor,
     ) -> Result<Self, BindError> {
-        let registry = intake.pipeline().registry;
         let console =
-            pepsi_web::console::routes(registry).merge(monitoring::routes(monitor.clone()));
-        let [public, console] = [routes(registry), console].map(|routes| {
+            pepsi_web::console::routes(&intake).merge(monitoring::routes(monitor.clone()));
+        let [public, console] = [routes(&intake), console].map(|routes| {
             let (connections, forwarded) = Default::default();
             Service { router: routes.with_state(intake.clone()), connections, forwarded }
         });

@@ -42,7 +42,7 @@ async fn answer(operation: &AnyOperation, request: ConsoleRequest) -> Result<Jso
     operation.admit(&call)?;
     let mut object = route::run(operation, &call, request.uri.path()).await?;
     if let Some(members) = object.as_object_mut() {
-        members.retain(|name, _| !["location", "alarming"].contains(&name.as_str()));
+        members.retain(|name, _| !["location", "alarming", "undo"].contains(&name.as_str()));
     }
     Ok(Json(object))
 }

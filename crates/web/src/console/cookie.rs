@@ -8,7 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use super::request::ConsoleRequest;
 
 /// Escaped, this many characters still fit in the 4,096 bytes that a browser keeps.
-const MAX_LENGTH: usize = 320;
+pub const MAX_LENGTH: usize = 320;
 
 #[derive(Clone, Copy)]
 pub struct Cookie(&'static str);
@@ -19,6 +19,8 @@ impl Cookie {
     /// The result of a change, on its way to the next page.
     pub const NOTICE: Self = Self("pepsi_notice");
     pub const ALERT: Self = Self("pepsi_alert");
+    pub const UNDO: Self = Self("pepsi_undo");
+    pub const DRAFT: Self = Self("pepsi_draft");
 
     pub fn get(self, request: &ConsoleRequest) -> Option<String> {
         let name = self.name(request) + "=";
@@ -32,9 +34,10 @@ impl Cookie {
     pub fn set(self, request: &ConsoleRequest, response: &mut Response, value: &str) {
         let value: String = value.chars().take(MAX_LENGTH).collect();
         let field = format!(
-            "{}={}; Path=/; HttpOnly; SameSite=Lax{}{}",
+            "{}={}; Path={}/; HttpOnly; SameSite=Lax{}{}",
             self.name(request),
             utf8_percent_encode(&value, NON_ALPHANUMERIC),
+            request.prefix(),
             if request.client.is_https { "; Secure" } else { "" },
             if value.is_empty() { "; Max-Age=0" } else { "" },
         );
@@ -43,8 +46,9 @@ impl Cookie {
         }
     }
 
-    /// The prefix keeps other hosts of the domain from setting it.
+    /// The prefix keeps other hosts of the domain from setting it, but allows no path.
     fn name(self, request: &ConsoleRequest) -> String {
-        format!("{}{}", if request.client.is_https { "__Host-" } else { "" }, self.0)
+        let kind = if request.prefix().is_empty() { "__Host-" } else { "__Secure-" };
+        format!("{}{}", if request.client.is_https { kind } else { "" }, self.0)
     }
 }

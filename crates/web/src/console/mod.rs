@@ -4,10 +4,12 @@
 
 mod api;
 mod cookie;
-pub mod filters;
+mod draft;
+mod form;
 mod login;
 mod page;
-mod rails;
+mod prefix;
+pub(crate) mod rails;
 mod render;
 mod request;
 mod route;
@@ -16,7 +18,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use api::bearer;
+use axum::extract::Request;
 use axum::http::{StatusCode, Uri};
+use axum::middleware::{Next, from_fn};
 use axum::response::Response;
 use axum::routing::on;
 use axum::{Extension, Router};
@@ -25,14 +29,17 @@ pub use page::Caller;
 use pepsi_config::options;
 use pepsi_directory::account::{Throttle, ThrottleOptions};
 use pepsi_operation::Failure;
-use pepsi_pipeline::{Intake, Registry};
+use pepsi_pipeline::{Intake, PublicUrl};
 pub use route::PageRoute;
 use serde::Serialize;
 
-use crate::Sources;
+pub use crate::filters;
+use crate::{Sources, once};
 
 options! {
     pub struct ConsoleOptions {
+        /// Where browsers reach the console. Set it if a proxy serves it below a path.
+        pub url: Option<PublicUrl>,
         /// How long a login lasts.
         pub session_lifetime: Duration = "12h",
         /// Clients that may read `/metrics` without a token. List no address that a proxy comes from.
@@ -58,13 +65,17 @@ pub struct MenuEntry {
     pub is_for_users: bool,
 }
 
-pub fn routes(registry: &'static Registry) -> Router<Intake> {
+pub fn routes(intake: &Intake) -> Router<Intake> {
+    let registry = intake.pipeline().registry;
     let subjects = registry.all::<ConsolePages>();
-    render::load_templates(subjects);
+    render::load_templates(registry);
     let mut router = api::routes(registry.all());
-    for page in subjects.iter().flat_map(|subject| (subject.routes)()) {
+    let pages = form::AllRoutes(subjects.iter().flat_map(|subject| (subject.routes)()).collect());
+    let intake = intake.clone();
+    let once = from_fn(move |request, next| post_once(intake.clone(), request, next));
+    for &page in pages.0.iter() {
         let handler = on(route::method(&page.operation), move |request| page::serve(page, request));
-        router = router.route(page.operation.route.path, handler);
+        router = router.route(page.operation.route.path, handler.route_layer(once.clone()));
     }
     router
         .merge(login::routes())
@@ -75,6 +86,12 @@ pub fn routes(registry: &'static Registry) -> Router<Intake> {
             refuse(&uri, &Failure::new(StatusCode::METHOD_NOT_ALLOWED, text))
         })
         .layer(Extension(Arc::new(Throttle::default())))
+        .layer(Extension(pages))
+        .layer(from_fn(prefix::add))
+}
+
+async fn post_once(intake: Intake, request: Request, next: Next) -> Response {
+    once::run(intake.store(), request, next).await.unwrap_or_else(|failure| page::refuse(&failure))
 }
 
 /// In the form that the client of this path understands.

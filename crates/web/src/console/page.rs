@@ -15,7 +15,8 @@ use utoipa::ToSchema;
 use super::cookie::Cookie;
 use super::request::ConsoleRequest;
 use super::route::{self, PageRoute, View};
-use super::{filters, render};
+use super::{draft, filters, form, render};
+use crate::templates::merge;
 
 pub async fn serve(route: PageRoute, request: ConsoleRequest) -> Response {
     let is_change = route.operation.route.is_change;
@@ -27,18 +28,31 @@ pub async fn serve(route: PageRoute, request: ConsoleRequest) -> Response {
     };
     let user = match user {
         Ok(Some(user)) => user,
-        Ok(None) => return redirect(&format!("/login?back={}", filters::escape_in_url(&here))),
+        Ok(None) => return to_login(&request, &here, is_change).await,
         Err(error) => return refuse(&error.into()),
     };
     let variables = json!({ "user": Caller::of(&user), "here": here });
     let layout = Layout { request: &request, variables };
     let who = format!("{} in the console", user.login);
     let is_genuine = if is_change { check_form(&request) } else { Ok(()) };
-    let call = request.call(user, who);
+    let mut call = request.call(user, who);
     match is_genuine.and_then(|()| route.operation.admit(&call)) {
-        Ok(()) => answer(route, &call, layout, &here).await,
+        Ok(()) => answer(route, &mut call, layout, &here).await,
         Err(failure) => layout.refuse(&failure),
     }
+}
+
+async fn to_login(request: &ConsoleRequest, here: &str, is_change: bool) -> Response {
+    let mut response = redirect(&format!("/login?back={}", filters::escape_in_url(here)));
+    // Another site must not fill our forms in.
+    let is_ours = check_form(request).is_ok() || request.field("sec-fetch-site") == "same-origin";
+    if is_change
+        && is_ours
+        && let Err(failure) = draft::keep(request, here, &mut response).await
+    {
+        return refuse(&failure);
+    }
+    response
 }
 
 /// An account as it sees itself.
@@ -59,24 +73,31 @@ impl Caller {
     }
 }
 
-async fn answer(route: PageRoute, call: &Call, layout: Layout<'_>, here: &str) -> Response {
-    match (route::run(&route.operation, call, layout.request.uri.path()).await, route.view) {
-        (Ok(object), View::Page(template)) => layout.show(template, object),
-        (Ok(object), View::Download) => download(&object),
-        (Ok(object), View::Form(_)) => {
-            let mut response = redirect(object["location"].as_str().unwrap_or(here));
-            let notice = object["notice"].as_str().unwrap_or("Done.");
-            let cookie = if object["alarming"] == true { Cookie::ALERT } else { Cookie::NOTICE };
-            cookie.set(layout.request, &mut response, notice);
-            response
+async fn answer(route: PageRoute, call: &mut Call, mut layout: Layout<'_>, here: &str) -> Response {
+    let is_change = route.operation.route.is_change;
+    if !is_change && let Some(draft) = draft::take(layout.request, here).await {
+        merge(&mut layout.variables, &draft);
+        let mut input = call.input.echo();
+        for (name, texts) in draft["typed"].as_object().into_iter().flatten() {
+            input[name] = texts[0].clone();
         }
-        (Err(failure), View::Form(Some((operation, template)))) => {
-            match operation.run(call).await {
-                Ok(object) => layout.show_with(&failure, template, object),
-                Err(_) => layout.refuse(&failure),
-            }
+        layout.variables["input"] = input;
+    }
+    let result = match route.question.filter(|_| call.input.text("form_confirmed").is_empty()) {
+        Some(question) => form::ask(question, call, &layout).await,
+        None => {
+            let object = route::run(&route.operation, call, layout.request.uri.path()).await;
+            object.map(|object| match route.view {
+                View::Page(template) => layout.show(template, object),
+                View::Download => download(&object),
+                View::Form(_) => form::done(&object, &layout, here),
+            })
         }
-        (Err(failure), _) => layout.refuse(&failure),
+    };
+    match result {
+        Ok(response) => response,
+        Err(failure) if is_change => form::again(route, &failure, call, layout, here).await,
+        Err(failure) => layout.refuse(&failure),
     }
 }
 
@@ -95,25 +116,28 @@ pub struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    pub fn show(self, template: &str, mut variables: Value) -> Response {
+    pub fn show(&self, template: &str, mut variables: Value) -> Response {
         let (request, mut shown) = (self.request, Vec::new());
-        for (name, cookie) in [("notice", Cookie::NOTICE), ("alert", Cookie::ALERT)] {
+        for (name, cookie) in
+            [("notice", Cookie::NOTICE), ("alert", Cookie::ALERT), ("undo_path", Cookie::UNDO)]
+        {
             if let Some(text) = cookie.get(request).filter(|_| variables[name].is_null()) {
                 variables[name] = text.into();
                 shown.push(cookie);
             }
         }
+        if let Some(path) = variables["undo_path"].as_str() {
+            variables["undo_path"] = local_path(path).into();
+        }
         let common = json!({
+            "organisation": request.intake.pipeline().site.organisation(),
             "input": request.input.echo(),
             "now": request.intake.store().now(),
             "hostname": request.intake.pipeline().site.hostname.to_string(),
             "form_key": secret(request).map(|secret| secret.form_key()),
         });
-        for (name, value) in
-            [&common, &self.variables].into_iter().filter_map(Value::as_object).flatten()
-        {
-            variables[name] = value.clone();
-        }
+        merge(&mut variables, &common);
+        merge(&mut variables, &self.variables);
         let mut response = render::page(template, &variables);
         for cookie in shown {
             cookie.set(request, &mut response, "");
@@ -126,7 +150,7 @@ impl Layout<'_> {
         (failure.status, self.show(template, variables)).into_response()
     }
 
-    fn refuse(self, failure: &Failure) -> Response {
+    pub fn refuse(self, failure: &Failure) -> Response {
         self.show_with(failure, "failure", json!({ "title": title(failure.status) }))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::to_bytes;
+use axum::body::{Bytes, to_bytes};
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
@@ -10,6 +10,7 @@ use pepsi_directory::account::{Account, Throttle};
 use pepsi_operation::{Call, Failure, Input, PasswordCheck};
 use pepsi_pipeline::Intake;
 
+use super::form::AllRoutes;
 use super::{ConsoleOptions, refuse};
 use crate::Client;
 
@@ -17,6 +18,8 @@ pub(super) struct ConsoleRequest {
     pub uri: Uri,
     pub fields: HeaderMap,
     pub input: Input,
+    pub body: Bytes,
+    pub routes: AllRoutes,
     pub client: Client,
     pub options: Arc<ConsoleOptions>,
     pub intake: Intake,
@@ -27,6 +30,10 @@ impl ConsoleRequest {
     /// Empty if the header field is missing.
     pub fn field(&self, name: &str) -> &str {
         self.fields.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    pub fn prefix(&self) -> &str {
+        self.options.url.as_ref().map_or("", |url| url.prefix())
     }
 
     /// As a call by `user`, whom the history and the log name `who`.
@@ -47,6 +54,8 @@ impl ConsoleRequest {
         Ok(Self {
             input: Input::read(&path, head.uri.query().unwrap_or_default(), &body)?,
             passwords: PasswordCheck { throttle, limits: options.throttle, client: client.address },
+            body,
+            routes: head.extensions.remove().ok_or_else(unknown)?,
             uri: head.uri,
             fields: head.headers,
             client,

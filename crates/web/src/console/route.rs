@@ -4,14 +4,18 @@
 //! [`Notice`](pepsi_operation::Notice) there. Logins, rights and forged forms are dealt with before.
 
 use axum::routing::MethodFilter;
-use pepsi_operation::{AnyOperation, Call, Download, Failure, Operation};
+use futures_util::future::BoxFuture;
+use pepsi_operation::{AnyOperation, Call, Confirm, Download, Failure, Operation, Question};
 use serde_json::Value;
 
 #[derive(Clone, Copy)]
 pub struct PageRoute {
     pub(super) operation: AnyOperation,
     pub(super) view: View,
+    pub(super) question: Option<AskQuestion>,
 }
+
+pub(super) type AskQuestion = fn(&Call) -> BoxFuture<'_, Result<Question, Failure>>;
 
 #[derive(Clone, Copy)]
 pub(super) enum View {
@@ -23,16 +27,23 @@ pub(super) enum View {
 
 impl PageRoute {
     pub fn page<O: Operation>(template: &'static str) -> Self {
-        Self { operation: AnyOperation::of::<O>(), view: View::Page(template) }
+        Self { operation: AnyOperation::of::<O>(), view: View::Page(template), question: None }
     }
 
     pub fn download<O: Operation<Response = Download>>() -> Self {
-        Self { operation: AnyOperation::of::<O>(), view: View::Download }
+        Self { operation: AnyOperation::of::<O>(), view: View::Download, question: None }
     }
 
-    /// A form that may stand on any page.
+    /// A form that first leads to its operation's question.
+    pub fn confirmed_form<O: Confirm>() -> Self {
+        let ask: AskQuestion =
+            |call| Box::pin(async { O::read(&call.input)?.question(call).await });
+        Self { question: Some(ask), ..Self::form::<O>() }
+    }
+
+    /// A form that may stand on any page. If it is refused, that page comes again.
     pub fn form<O: Operation>() -> Self {
-        Self { operation: AnyOperation::of::<O>(), view: View::Form(None) }
+        Self { operation: AnyOperation::of::<O>(), view: View::Form(None), question: None }
     }
 
     /// A form on this page. If it is refused, the page comes again, with the reason and what was typed.
@@ -41,7 +52,7 @@ impl PageRoute {
             View::Page(template) => Some((self.operation, template)),
             View::Download | View::Form(_) => None,
         };
-        Self { operation: AnyOperation::of::<O>(), view: View::Form(page) }
+        Self { operation: AnyOperation::of::<O>(), view: View::Form(page), question: None }
     }
 }
 

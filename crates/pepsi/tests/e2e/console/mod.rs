@@ -3,9 +3,11 @@
 mod access;
 mod browser;
 mod forms;
+mod frame;
 mod keys;
 mod limited;
 mod lists;
+mod macros;
 mod mailbox;
 mod overview;
 mod queue;

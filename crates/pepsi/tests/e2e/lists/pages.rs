@@ -10,7 +10,7 @@ on_both_engines!(one_click_leaves_in_either_encoding);
 
 const JOIN: &str = "POST /list/dev@example.org";
 const MARKUP: &str = "</h1><script>document.title='run'</script><img src=x>";
-const ACTIVE: &str = "document.querySelectorAll('script, img').length";
+const ACTIVE: &str = "document.querySelectorAll('body script, img').length";
 
 fn visit(browser: &Browser, site: &Gated, path: &str) -> TestResult {
     browser.open(&format!("http://{}{path}", site.server.web_address("http")?))

@@ -107,7 +107,7 @@ impl Session {
 
     /// Sends a form that must succeed, and returns the notice for the next page.
     pub fn submit(&self, path: &str, fields: &[(&str, &str)]) -> TestResult<String> {
-        let answer = self.post(path, fields)?;
+        let answer = self.post(path, &[fields, &[("form_confirmed", "yes")]].concat())?;
         let cookie = cookie(&answer);
         let notice = form_urlencoded::parse(cookie.as_bytes())
             .find(|it| ["pepsi_notice", "pepsi_alert"].contains(&&*it.0));

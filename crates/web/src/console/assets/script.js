@@ -1,6 +1,5 @@
-// Comforts only: every page works without this.
-"use strict";
 
+// The console's own comforts, after common.js.
 const REFRESH_MS = 5000;
 
 // Replaces the parts marked data-live, but none that somebody is reading or selecting from.
@@ -9,6 +8,7 @@ async function refresh() {
   if (answer.redirected) return location.reload();
   if (!answer.ok) throw new Error(answer.statusText);
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
+  showLocalTimes(fresh);
   for (const part of document.querySelectorAll("[data-live]")) {
     const selection = getSelection();
     const isSelected = !selection.isCollapsed && selection.containsNode(part, true);
@@ -26,13 +26,15 @@ async function keepFresh(warning) {
   }
 }
 
-const warning = document.getElementById("stale");
-if (warning) keepFresh(warning);
+addEventListener("DOMContentLoaded", () => {
+  const warning = document.getElementById("stale");
+  if (warning) keepFresh(warning);
 
-const tickAll = document.getElementById("tick-all");
-if (tickAll) {
-  tickAll.hidden = false;
-  tickAll.addEventListener("change", () => {
-    for (const box of document.querySelectorAll("[name=id]")) box.checked = tickAll.checked;
-  });
-}
+  const tickAll = document.getElementById("tick-all");
+  if (tickAll) {
+    tickAll.hidden = false;
+    tickAll.addEventListener("change", () => {
+      for (const box of document.querySelectorAll("[name=id]")) box.checked = tickAll.checked;
+    });
+  }
+});

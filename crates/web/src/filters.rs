@@ -5,10 +5,12 @@ use minijinja::value::Serde;
 use minijinja::{Environment, Error, ErrorKind, Value};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::rails;
+use crate::console::rails;
 
 pub fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
+    environment.add_filter("moment", moment);
+    environment.add_filter("with", with_parameter);
     environment.add_filter("age", age);
     environment.add_filter("ceiling", ceiling);
     environment.add_filter("json", json);
@@ -37,6 +39,34 @@ fn age(since: &str, now: &str) -> String {
 fn seconds(count: i64) -> String {
     let end = Timestamp::UNIX_EPOCH.checked_add(SignedDuration::from_secs(count));
     pepsi_store::age(Timestamp::UNIX_EPOCH, end.unwrap_or(Timestamp::MAX))
+}
+
+/// A `<time>` in UTC, which the script puts into the reader's zone. `precision` is `minute`,
+/// `second`, or `short` for no year.
+fn moment(value: Value, precision: Option<&str>) -> Value {
+    let Some(time) = value.as_str().and_then(|it| it.parse::<Timestamp>().ok()) else {
+        return "".into();
+    };
+    let (precision, format) = match precision {
+        Some("second") => ("second", "%Y-%m-%d %H:%M:%S"),
+        Some("short") => ("short", "%m-%d %H:%M"),
+        _ => ("minute", "%Y-%m-%d %H:%M"),
+    };
+    let text = time.strftime(format);
+    Value::from_safe_string(format!(
+        "<time datetime=\"{time:.0}\" data-local=\"{precision}\">{text} UTC</time>"
+    ))
+}
+
+/// `{{ here|with("sort", "name") }}` sets one parameter of a link. An empty value removes it.
+fn with_parameter(link: &str, name: &str, value: &str) -> String {
+    let (path, query) = link.split_once('?').unwrap_or((link, ""));
+    let is_kept = |pair: &&str| !pair.is_empty() && pair.split('=').next() != Some(name);
+    let mut pairs = Vec::from_iter(query.split('&').filter(is_kept).map(str::to_owned));
+    if !value.is_empty() {
+        pairs.push(format!("{name}={}", escape_in_url(value)));
+    }
+    format!("{path}?{}", pairs.join("&"))
 }
 
 /// In UTC, like the log.
