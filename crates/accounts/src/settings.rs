@@ -156,7 +156,10 @@ impl<'a> Editor<'a> {
     }
 
     pub async fn commit(&self, changes: &[Change], notice: String) -> Result<Notice, Failure> {
-        let writes = Transaction::from_iter(changes.iter().map(|it| it.statement(&self.scope)));
+        let mut writes = Transaction::default();
+        for change in changes {
+            writes.append(change.writes(&self.scope));
+        }
         self.call.store.commit(writes).await?;
         let domain = self.scope.domain();
         if self.call.site.sending_domains().iter().any(|ours| **ours == *domain) {

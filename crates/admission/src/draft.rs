@@ -2,7 +2,7 @@
 
 use pepsi_config::StageName;
 use pepsi_mail::mime::StructureCheck;
-use pepsi_mail::state::{Auth, Origin, key};
+use pepsi_mail::state::{Auth, Blocks, Origin, key};
 use pepsi_mail::{Envelope, Header, State};
 use pepsi_pipeline::{Accepted, Arrival, Diversions, Event, Intake, Kind, Message, Ruling, Site};
 use pepsi_smtp::Reply;
@@ -41,6 +41,7 @@ impl Draft {
         transaction: &Transaction,
         origin: Origin,
         Checked { auth, junk, writes }: Checked,
+        blocks: Blocks,
         site: &Site,
         intake: &Intake,
     ) -> Result<Stamped> {
@@ -57,6 +58,9 @@ impl Draft {
         let mut state = seed(origin, auth, &envelope, site);
         if let Some(junk) = junk {
             state.mark_junk(junk);
+        }
+        if !blocks.0.is_empty() {
+            state.set(key::BLOCKED_BY, blocks);
         }
         if transaction.require_tls {
             state.set(key::REQUIRETLS, true);

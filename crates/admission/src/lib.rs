@@ -21,15 +21,16 @@
 //! |---|---|
 //! | [`Admission::connect`], [`Admission::hello`] | milters |
 //! | [`Admission::mail`] | the login's rights and limit, room in the store, milters |
-//! | [`Admission::recipient`], for each | rate limits, DNS lists, relay control, whether it exists, greylisting, milters |
+//! | [`Admission::recipient`], for each | rate limits, DNS lists, relay control, whether it exists, block lists, greylisting, milters |
 //! | [`Admission::header`] | a relay's conditions, the rules for submissions and forwards, loops |
 //! | [`Admission::body`], for each piece | the limits on MIME, room on the disk |
 //! | [`Admission::finish`] | SPF, DKIM and DMARC, milters, the sending limit |
 //!
-//! Seeds: `origin`, `auth`, `local_origin`, `dsn`, `milter`, `junk`, `requiretls`, and `spam` for
-//! mail solely to the postmaster. There is a queue id only after a durable commit. A crash before
+//! Seeds: `origin`, `auth`, `local_origin`, `dsn`, `milter`, `junk`, `sender_blocked_by`, `requiretls`,
+//! and `spam` for mail solely to the postmaster. There is a queue id only after a durable commit. A crash before
 //! it leaves at most part of a body, which the store sweeps away.
 
+mod blocking;
 mod client;
 pub mod dmarc_result;
 mod draft;

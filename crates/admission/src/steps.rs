@@ -12,6 +12,7 @@ use pepsi_smtp::server::{Hello, Transaction};
 use pepsi_store::BODY_CHUNK;
 use tracing::info;
 
+use crate::blocking::Blocking;
 use crate::client::Client;
 use crate::draft::Draft;
 use crate::milters::Milters;
@@ -32,6 +33,7 @@ pub struct Admission {
     rules: Arc<Rules>,
     intake: Intake,
     screen: Screen,
+    blocking: Blocking,
     milters: Option<Box<Milters>>,
     submission: Submission,
     /// Absent if the client has authenticated.
@@ -53,6 +55,7 @@ impl Admission {
             rules,
             intake,
             screen: Screen::new(rates),
+            blocking: Blocking::default(),
             submission: Submission::default(),
             checks: None,
             diversions: Diversions::new(),
@@ -97,6 +100,7 @@ impl Admission {
             *sender = ours;
         }
         self.screen.begin_message();
+        self.blocking = Blocking::default();
         self.diversions.clear();
         let envelope = &transaction.envelope;
         let allowed = self.submission.check_sender(&self.client, rules, &self.intake, envelope);
@@ -170,7 +174,7 @@ impl Admission {
             None => (self.client.stated_results.filter(|_| self.is_checked()))
                 .map(|stated| stated.findings(envelope, &draft.header)),
         };
-        let Self { client, rules, intake, submission, milters, .. } = self;
+        let Self { client, rules, intake, submission, milters, blocking, .. } = self;
         let store = intake.store();
         let mut checked = Checked::default();
         if let Some(mut findings) = findings {
@@ -184,7 +188,9 @@ impl Admission {
         submission.check_signatures(&checked.auth)?;
         let charge = submission.charge(rules, store, envelope.recipients.len());
         checked.writes.append(charge.into_iter().collect());
-        let stamped = draft.stamp(transaction, origin, checked, &rules.site, intake);
+        let blocks = std::mem::take(blocking).finish(envelope, &draft.header, intake);
+        let blocks = policy::in_time(rules, blocks).await??;
+        let stamped = draft.stamp(transaction, origin, checked, blocks, &rules.site, intake);
         let stamped = policy::in_time(rules, stamped).await?.map_err(trouble)?;
         let accepted = stamped.commit(milters.as_deref_mut(), client, rules, intake).await?;
         self.reset();
@@ -240,7 +246,7 @@ impl Admission {
         address: &Address,
     ) -> Result<Option<Diversion>, Reply> {
         let may_relay = self.may_relay();
-        let Self { client, rules, intake, screen, .. } = self;
+        let Self { client, rules, intake, screen, blocking, .. } = self;
         let options = &rules.options.screening;
         let screened = client.address.filter(|client| {
             !may_relay
@@ -251,6 +257,8 @@ impl Admission {
             screen.check_client(client, options, intake).await?;
         }
         let diversion = policy::check_recipient(rules, intake, address, may_relay).await?;
+        policy::in_time(rules, Box::pin(blocking.check_recipient(sender, address, intake)))
+            .await??;
         // A program that calls `sendmail` would not try again, so its mail waits in the queue.
         if diversion.is_none() && client.address.is_some() {
             policy::check_quota(rules, intake, address).await?;

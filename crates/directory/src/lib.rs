@@ -8,6 +8,7 @@ pub mod belongings;
 mod claim;
 pub mod domain;
 pub mod forward_mark;
+pub mod held_review;
 mod normal;
 mod owner;
 pub mod roster;

@@ -178,6 +178,23 @@ impl<'a> Directory<'a> {
         Ok(forwarding.is_empty() || forwarding.iter().any(|to| to.mailbox() == target.mailbox()))
     }
 
+    /// Where the aliases lead `address`, users' forwarding aside. Without any, to itself.
+    pub async fn targets(&self, address: &Address) -> Result<Vec<Address>, Defer> {
+        let mut addresses = vec![address.clone()];
+        for map in self.alias_maps() {
+            let resolutions = Resolver::new(*self, map).await?.resolve_all(&addresses).await?;
+            let mut targets = Vec::new();
+            for (address, resolution) in addresses.into_iter().zip(resolutions) {
+                match resolution {
+                    Resolution::Targets(own) => targets.extend(own),
+                    _ => targets.push(address),
+                }
+            }
+            addresses = targets;
+        }
+        Ok(addresses)
+    }
+
     /// A catch-all takes even an account's mail if no stage has a mailbox for it.
     async fn may_be_caught(&self, address: &Address, entries: &Entries) -> Result<bool, Defer> {
         let domain = address.domain();

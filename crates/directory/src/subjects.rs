@@ -2,6 +2,7 @@
 
 use futures_util::future::BoxFuture;
 use pepsi_mail::Address;
+use pepsi_mail::state::Blocks;
 use pepsi_pipeline::{Pipeline, Registry, Site};
 use pepsi_store::{Result, Store};
 
@@ -45,6 +46,15 @@ pub trait Delegations: Send + Sync {
         account: &'a Account,
         store: &'a Store,
     ) -> BoxFuture<'a, Result<bool>>;
+}
+
+/// The senders whose mail is not wanted.
+pub trait BlockLists: Send + Sync {
+    fn are_empty<'a>(&self, store: &'a Store) -> BoxFuture<'a, Result<bool>>;
+
+    /// The lists that name any of `senders`.
+    fn naming<'a>(&self, senders: &'a [Address], store: &'a Store)
+    -> BoxFuture<'a, Result<Blocks>>;
 }
 
 /// See [`Lists::find`].

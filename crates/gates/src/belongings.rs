@@ -1,4 +1,4 @@
-//! What the gates keep for an address: its whitelist, its held mail and its challenges.
+//! What the gates keep for an address: its whitelist, its block list, its held mail and its challenges.
 
 use pepsi_directory::belongings::{Column, Keeper, Transfer};
 use pepsi_mail::Address;
@@ -10,6 +10,8 @@ use crate::whitelist::ListName;
 
 const COLUMNS: &[Column] = &[
     Column::mailbox("held_mail", "mailbox"),
+    Column::mailbox("held_review", "scope").unique_with(&["sender"]).not_kept(),
+    Column::mailbox("blocked_sender", "owner").unique_with(&["sender"]),
     // Or a late confirmation would add to the whitelist of the next holder.
     Column::mailbox("challenge", "mailbox").not_kept(),
     Column::mailbox("challenge", "whitelist").not_kept(),

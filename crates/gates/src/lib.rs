@@ -1,6 +1,8 @@
-//! Keeps junk and strangers' mail from its recipient: the gates, held mail and whitelists.
+//! Keeps junk and strangers' mail from its recipient: the gates, held mail, whitelists and block
+//! lists.
 
 mod belongings;
+mod block;
 mod commands;
 mod console;
 mod gate;
@@ -14,7 +16,7 @@ mod stages;
 mod whitelist;
 
 use pepsi_directory::belongings::Keeper;
-use pepsi_directory::subjects::Notifier;
+use pepsi_directory::subjects::{BlockLists, Notifier};
 use pepsi_operation::{Command, Operation};
 use pepsi_pipeline::job::{Schedule, Service};
 use pepsi_pipeline::{JunkHolder, Registry};
@@ -27,6 +29,10 @@ pub fn register(registry: &mut Registry) {
     registry.stage::<stages::detect_language::DetectLanguage>();
     registry.stage::<stages::secretary::Secretary>();
     registry.job("held-digests", Service::Dispatch, Schedule::Daily, held::digest::send_daily);
+    registry.job("held-review", Service::Dispatch, Schedule::Polls(1), held::Review::default());
+    registry.job("held-expiry", Service::Dispatch, held::expiry::SCHEDULE, held::expiry::run);
+    registry.section::<held::expiry::Options>();
+    registry.add::<&dyn BlockLists>(&block::Stored);
     registry.add::<&dyn JunkHolder>(&junk::Holder);
     registry.add::<&dyn Notifier>(&junk::Holder);
     registry.add::<&dyn Keeper>(&belongings::Gates);
@@ -38,6 +44,13 @@ pub fn register(registry: &mut Registry) {
         "whitelist",
         "Manage the senders whose mail passes the gates",
     ));
+    registry.add(Command::group::<commands::block::Command>(
+        "block",
+        "Manage the senders whose mail is refused",
+    ));
+    block::operations::List::register(registry);
+    block::operations::Add::register(registry);
+    block::operations::Remove::register(registry);
     held::operations::List::register(registry);
     held::operations::Decide::register(registry);
     whitelist::operations::List::register(registry);

@@ -10,7 +10,10 @@ use pepsi_mail::Address;
 use pepsi_mail::state::Junk;
 use pepsi_store::Store;
 
-use crate::{ConfiguredStage, Context, Defer, Interception, Message, Outcome, Pipeline, Site};
+use crate::{
+    Conduct, ConfiguredStage, Context, Defer, Interception, Message, Outcome, Pipeline, Site,
+    Source, Traffic, blocking,
+};
 
 /// Which junk a stage must not work on. Each includes the first.
 #[derive(Debug, Clone, Copy)]
@@ -58,6 +61,9 @@ impl ConfiguredStage {
         message: &Message,
         context: &Context<'_>,
     ) -> Result<Outcome, Defer> {
+        if let Some(outcome) = blocking::apply(message, context) {
+            return Ok(outcome);
+        }
         if let Some(stops) = self.properties().stops
             && let Some(holder) = context.pipeline.junk_holder()
             && let Some(outcome) = holder.take(self, stops, message, context).await?
@@ -83,19 +89,40 @@ impl Context<'_> {
         junk.routed || junk.bypassed.as_deref().is_some_and(|it| !self.is_reached_from(it.into()))
     }
 
-    /// Mail that starts again at `init` would meet the same branch, and so does not count.
     fn is_reached_from(&self, start: StageName) -> bool {
-        let mut seen = HashSet::from([StageName::init()]);
+        self.pipeline.way_from(start).any(|name| name == *self.stage)
+    }
+}
+
+impl Pipeline {
+    /// Whether junk for our domains that goes on from `stage` can end in a Junk folder, and cannot
+    /// be discarded.
+    pub fn files_junk_after(&self, stage: &ConfiguredStage) -> bool {
+        let Some(next) = stage.exits.next.clone() else { return false };
+        let way = Vec::from_iter(self.way_from(next).filter_map(|name| self.stage(&name)));
+        let mail = Traffic { source: Source::Stranger, is_local: true, is_forwarded: false };
+        let files_junk = |stage: &&ConfiguredStage| {
+            let conduct = stage.code.conduct(mail);
+            (conduct.contains(&Conduct::Stores) || conduct.contains(&Conduct::Relays))
+                && !matches!(stage.properties().stops, Some(Stops::Unfiled | Stops::All))
+        };
+        way.iter().any(files_junk) && way.iter().all(|stage| stage.program.name != "discard")
+    }
+
+    /// The stages that wanted mail can come to from `start` on. Mail that starts again at `init`
+    /// would meet the same branches, and so is not followed.
+    fn way_from(&self, start: StageName) -> impl Iterator<Item = StageName> + use<> {
+        let mut seen = HashSet::new();
         let mut open = vec![start];
         while let Some(name) = open.pop() {
-            if name == *self.stage {
-                return true;
-            }
-            if let Some(stage) = self.pipeline.stage(&name).filter(|_| seen.insert(name.clone())) {
+            if seen.insert(name.clone())
+                && name != StageName::init()
+                && let Some(stage) = self.stage(&name)
+            {
                 let edges = stage.edges.iter().filter(|it| !OTHER_EXITS.contains(&&*it.option));
                 open.extend(edges.map(|edge| edge.stage.clone()));
             }
         }
-        false
+        seen.into_iter()
     }
 }

@@ -7,6 +7,7 @@
 
 pub mod arc_chain;
 pub mod auto_reply;
+mod blocking;
 mod catalogue;
 mod check;
 mod compute;
@@ -59,7 +60,8 @@ pub use peer::Peer;
 pub use pepsi_store::history::{Event, Kind};
 pub use pepsi_store::{Body, Message};
 pub use properties::{
-    Destinations, Maildir, Maildirs, Peers, Prepare, Properties, Recipients, Signers, StandIn,
+    Destinations, Maildir, Maildirs, Peers, Prepare, Properties, Recipients, Reconsiders, Signers,
+    StandIn,
 };
 pub use public_url::PublicUrl;
 pub use receiving::Mailboxes;

@@ -35,6 +35,7 @@ pub struct Properties<'a> {
     pub maildirs: Option<&'a dyn Maildirs>,
     pub signers: Option<&'a dyn Signers>,
     pub peers: Option<&'a dyn Peers>,
+    pub reconsiders: Option<&'a dyn Reconsiders>,
 }
 
 impl Properties<'_> {
@@ -52,6 +53,7 @@ impl Properties<'_> {
         maildirs: None,
         signers: None,
         peers: None,
+        reconsiders: None,
     };
 }
 
@@ -77,6 +79,18 @@ impl Prepare for Secret {
     async fn prepare(&self, store: &Store) -> Result<(), Defer> {
         Ok(self.provide(store).await?)
     }
+}
+
+/// A gate, or a stage that opens gates, is asked about held mail when something has changed.
+#[async_trait]
+pub trait Reconsiders: Sync {
+    /// Whether it would now let `message` through, which is for one mailbox.
+    async fn would_pass(
+        &self,
+        message: &Message,
+        pipeline: &Pipeline,
+        store: &Store,
+    ) -> Result<bool, Defer>;
 }
 
 /// What a stage says of an address at `RCPT`.

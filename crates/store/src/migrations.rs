@@ -116,6 +116,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0037_app_passwords_and_quota_warnings"),
     migration!("0038_operators", table("change_log").expiring("id").not_for_explain()),
     migration!("0039_forms", table("posted_form").expiring("digest").not_for_explain()),
+    migration!("0040_block_lists"),
 ];
 
 pub(crate) fn tables() -> impl Iterator<Item = &'static Table> {

@@ -87,7 +87,7 @@ impl Run for Command {
 }
 
 async fn commit(call: &Call, change: &Change, scope: &Scope, verb: &str) -> Result<()> {
-    call.store.execute(change.statement(scope)).await?;
+    call.store.commit(change.writes(scope)).await?;
     call.set_object(scope);
     let summary = format!("{} is {verb} for {scope}.", change.name());
     call.log_change(&format!("/settings/{verb}"), &summary).await;

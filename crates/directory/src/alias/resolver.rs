@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use pepsi_mail::state::Blocks;
 use pepsi_mail::{Address, Domain};
 use pepsi_pipeline::{Defer, Mailboxes};
 
@@ -22,6 +23,7 @@ pub struct Resolver<'a> {
     /// For the addresses that no alias names, in a domain of ours with a catch-all.
     unnamed: HashMap<NormalAddress, Unnamed>,
     follows_forwarding: bool,
+    blocks: Blocks,
     /// The database has been applied to these already.
     expanded: HashSet<String>,
 }
@@ -49,6 +51,7 @@ impl<'a> Resolver<'a> {
             entries: Entries::default(),
             unnamed: HashMap::new(),
             follows_forwarding: false,
+            blocks: Blocks::default(),
             expanded: HashSet::new(),
         })
     }
@@ -57,6 +60,11 @@ impl<'a> Resolver<'a> {
     /// not forwarded, and so goes to its recipient's Junk folder.
     pub fn for_delivery(self, expanded: &[String], is_junk: bool) -> Self {
         Self { follows_forwarding: !is_junk, expanded: expanded.iter().cloned().collect(), ..self }
+    }
+
+    /// The message will be junk for those whom these lists count for, so they do not forward it.
+    pub fn blocked_by(self, blocks: Blocks) -> Self {
+        Self { blocks, ..self }
     }
 
     pub async fn resolve(&mut self, address: &Address) -> Result<Resolution, Defer> {
@@ -175,7 +183,10 @@ impl Rules for Resolver<'_> {
     }
 
     fn forwarding(&self, address: &Address) -> Option<Rule> {
-        if !self.follows_forwarding || self.is_expanded(address) {
+        if !self.follows_forwarding
+            || self.is_expanded(address)
+            || self.blocks.of(address).is_some()
+        {
             return None;
         }
         let targets = self.entries.forwarding(address)?;

@@ -11,7 +11,7 @@ mod table;
 
 use std::path::Path;
 
-pub use cell::as_text;
+pub use cell::{as_text, mailboxes};
 use pepsi_config::{Problem, Problems, Value, file, text};
 use pepsi_mail::Address;
 

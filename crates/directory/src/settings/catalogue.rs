@@ -2,9 +2,10 @@
 
 use pepsi_config::{Invalid, OptionDoc, did_you_mean};
 use pepsi_pipeline::{Pipeline, Program, Site};
-use pepsi_store::{Statement, sql};
+use pepsi_store::{Statement, Transaction, sql};
 
 use super::{Scope, is_under};
+use crate::held_review;
 
 const MAX_VALUE_LENGTH: usize = 8192;
 
@@ -129,8 +130,12 @@ impl Change {
         self.value.as_deref()
     }
 
-    /// The write that makes this change for `scope`.
-    pub fn statement(&self, scope: &Scope) -> Statement {
+    /// The writes that make this change for `scope`, and have its held mail looked at again.
+    pub fn writes(&self, scope: &Scope) -> Transaction {
+        Transaction::from_iter([self.statement(scope), held_review::request(&scope.0, "")])
+    }
+
+    fn statement(&self, scope: &Scope) -> Statement {
         let (program, name) = self.name.split_once('.').unwrap_or_default();
         let upsert = "INSERT INTO setting (scope, program, name, value) VALUES ($1, $2, $3, $4)
                       ON CONFLICT (scope, program, name) DO UPDATE SET value = excluded.value";

@@ -45,7 +45,7 @@ pub async fn apply<T: Options, F: Future<Output = Result<Outcome, Defer>>>(
     let mut stored = HashMap::<Scope, Values>::new();
     let mut faults = Vec::new();
     for Setting { scope, name, value } in load(context.store, program, scopes).await? {
-        let option = name.split_once('.').unwrap_or_default().1.to_uppercase();
+        let option = option_in(&name);
         match options.check(&option, &value) {
             Ok(()) => stored.entry(scope).or_default().push((option, value)),
             Err(reason) => faults.push(format!("{name} of {scope} is ignored: {reason}")),
@@ -66,6 +66,29 @@ pub async fn apply<T: Options, F: Future<Output = Result<Outcome, Defer>>>(
         outcome = outcome.note(fault);
     }
     Ok(outcome)
+}
+
+/// The settings of `program` for one address, without any that are no longer sound.
+pub async fn of<T: Options>(
+    (program, options): (&str, &PerAddress<T>),
+    address: &Address,
+    store: &Store,
+) -> Result<Arc<T>, Defer> {
+    let own = Scope::of(address);
+    let mut stored = load(store, program, BTreeSet::from(own.layers())).await?;
+    stored.sort_by_key(|setting| setting.scope == own);
+    let mut values = Values::new();
+    for Setting { name, value, .. } in stored {
+        let option = option_in(&name);
+        if options.check(&option, &value).is_ok() {
+            values.push((option, value));
+        }
+    }
+    Ok(options.with(&values)?)
+}
+
+fn option_in(name: &str) -> String {
+    name.split_once('.').unwrap_or_default().1.to_uppercase()
 }
 
 /// Sorted by name, so that a plain option comes before its translations.

@@ -9,7 +9,7 @@ mod lookup;
 
 pub use catalogue::{Catalogue, Change, Definition};
 use derive_more::Display;
-pub use lookup::{Whose, apply};
+pub use lookup::{Whose, apply, of};
 use pepsi_mail::{Address, Domain};
 use pepsi_store::{Record, Result, Store, sql};
 use serde::Serialize;

@@ -68,7 +68,11 @@ impl Run for Command {
         match self {
             Self::Add { owner, sender, conditions } => {
                 let conditions = conditions.into();
-                installation.run(Add { owner: Some(owner.clone()), sender, conditions }).await?;
+                let add = Add { owner: Some(owner.clone()), sender, conditions };
+                let added = installation.run(add).await?;
+                if added.alarming {
+                    eprintln!("warning: {}", added.notice);
+                }
                 warn_if_foreign(&owner, installation).await
             }
             Self::Remove { owner, sender } => {

@@ -10,7 +10,7 @@ use pepsi_mail::state::{self, key};
 use pepsi_mail::{Address, Recipient};
 pub use pepsi_pipeline::auto_reply::vouched_sender;
 use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Site};
-use pepsi_store::Transaction;
+use pepsi_store::{Store, Transaction};
 
 use crate::held::{self, HoldKind};
 use crate::whitelist::{self, ListName};
@@ -80,14 +80,14 @@ pub fn mailbox_of(address: &Address, site: &Site) -> String {
 pub async fn is_whitelisted(
     shared: Option<&ListName>,
     message: &Message,
-    context: &Context<'_>,
+    store: &Store,
 ) -> Result<bool, Defer> {
     if message.state.is(key::SPAM) || message.state.is_junk() {
         return Ok(false);
     }
     let own = ListName::of(recipient(message));
     let lists = Vec::from_iter(shared.cloned().into_iter().chain([own]));
-    Ok(whitelist::admits(context.store, &lists, message).await?)
+    Ok(whitelist::admits(store, &lists, message).await?)
 }
 
 /// The address that the sender wrote to, never a forwarding target. The row is for one mailbox.

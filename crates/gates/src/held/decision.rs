@@ -7,6 +7,7 @@ use pepsi_store::history::{self, Event, Kind};
 use pepsi_store::{Error, Hold, QueueId, Result, Row, Status, Store, Transaction, sql};
 
 use super::HeldMessage;
+use crate::secretary::Challenge;
 use crate::whitelist::{self, AddedBy, ListName};
 
 /// How often a row is read again because the server changed it meanwhile.
@@ -117,6 +118,7 @@ fn transition(mut row: Row, decision: Decision, event: Event, store: &Store) -> 
     if decision == Decision::Delete {
         writes.delete_row(row.id, row.version);
         writes.release_body(&row.message.body);
+        writes.append(Challenge::end_if_unneeded(&row, now));
         events.push(Event::new(Kind::Finished, ""));
     } else {
         row.set_status(Status::Pending);

@@ -91,7 +91,7 @@ async fn text(
     total: u64,
 ) -> Result<String, Error> {
     let mut text = String::from(
-        "The mail below has not been delivered. It stays held until you decide.\n\
+        "The mail below has not been delivered. It is held for you to decide on.\n\
          Anyone can write any name as From, so release only what you expect.\n\n",
     );
     if let Some(base) = &site.public_url {

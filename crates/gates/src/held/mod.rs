@@ -3,12 +3,17 @@
 //! An entry counts only while its row is at the gate, and neither released nor held by an operator.
 //! So whatever else is done to the row, the list stays true, and other mail never touches it.
 
+mod cursor;
 mod decision;
 pub mod digest;
+pub mod expiry;
 pub mod operations;
 pub mod page_link;
 pub mod reply;
+pub mod rerun;
+mod review;
 
+pub use cursor::{Cursor, Whom};
 pub use decision::{Decision, DecisionResult, decide};
 use jiff::Timestamp;
 use pepsi_config::choice;
@@ -16,7 +21,8 @@ use pepsi_mail::{Address, clean};
 use pepsi_operation::ManagedAddresses;
 use pepsi_pipeline::{Context, Defer, Message, Prepare, async_trait};
 use pepsi_store::secret::Secret;
-use pepsi_store::{QueueId, Record, Result, Statement, Store, Transaction, sql};
+use pepsi_store::{Hold, QueueId, Record, Result, Row, Statement, Status, Store, Transaction, sql};
+pub use review::Review;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -99,6 +105,27 @@ impl HeldMessage {
         format!("queue_id < $1 AND {IS_AT_GATE} ORDER BY queue_id DESC LIMIT $2")
     }
 
+    /// The address in `from`, unless that is cut short or malformed.
+    pub fn author(&self) -> Option<Address> {
+        if self.from.chars().count() >= MAX_QUOTED_CHARS {
+            return None;
+        }
+        // Decoding has left the name without the quotes that it may need.
+        let bracketed = self.from.rsplit_once('<').and_then(|(_, rest)| rest.split_once('>'));
+        let bare = || self.from.split_whitespace().next();
+        bracketed.map(|(address, _)| address).or_else(bare)?.parse().ok()
+    }
+
+    /// Its row, if that still rests at the gate.
+    pub async fn row(&self, store: &Store) -> Result<Option<Row>> {
+        let rests = |row: &Row| {
+            row.status == Status::Paused
+                && *row.stage == *self.stage
+                && matches!(row.hold, None | Some(Hold::Stage))
+        };
+        Ok(store.row(self.id).await?.filter(rests))
+    }
+
     async fn load(store: &Store, select: Statement) -> Result<Vec<Self>> {
         let read = |mut record: Record| {
             Ok(Self {
@@ -115,6 +142,11 @@ impl HeldMessage {
         };
         store.query(select).await?.into_iter().map(read).collect()
     }
+}
+
+/// Such as `2 held messages`.
+pub fn counted(count: usize) -> String {
+    format!("{count} held message{}", if count == 1 { "" } else { "s" })
 }
 
 /// The secret behind links and reply addresses. Without a gate, the first digest or link makes it.

@@ -11,7 +11,8 @@ pub use cookie::{Cookie, Purpose};
 use jiff::Timestamp;
 use pepsi_config::{StageName, choice};
 use pepsi_mail::Address;
-use pepsi_store::{Record, Result, Store, Transaction, Value, later, sql};
+use pepsi_mail::state::key;
+use pepsi_store::{Record, Result, Row, Store, Transaction, Value, later, sql};
 
 use crate::whitelist::{self, ListName, WhitelistEntry};
 
@@ -128,8 +129,8 @@ impl Challenge {
     /// too. The whitelist then tells the sender's own mail from forgeries.
     pub async fn confirm(&self, store: &Store, now: Timestamp) -> Result<Transaction> {
         let mut writes = self.end_as(ChallengeStatus::Confirmed, now);
-        writes.append(whitelist::learn(&self.whitelist, &self.entry, now));
         let held = "SELECT queue_id, sender FROM held_mail WHERE mailbox = $1 AND gate = $2
+                    AND EXISTS (SELECT 1 FROM workqueue WHERE id = queue_id AND stage = gate)
                     ORDER BY queue_id DESC";
         let mut ids = Vec::new();
         for mut record in store.query(sql!(held, &self.mailbox, &*self.gate)).await? {
@@ -140,10 +141,29 @@ impl Challenge {
                 ids.push(id);
             }
         }
+        // One member of an alias has dealt with their copy, and the confirmation is for the others.
+        let others =
+            sql!("SELECT 1 FROM workqueue WHERE wait_key = $1 LIMIT 1", self.cookie.wait_key());
+        let is_for_others = ids.is_empty()
+            && self.whitelist.owner().is_some_and(|owner| owner.mailbox() == self.mailbox)
+            && store.query_first(others).await?.is_some();
+        if !is_for_others {
+            writes.append(whitelist::learn(&self.whitelist, &self.entry, now));
+        }
         for id in ids.into_iter().take(MAX_RELEASED) {
             writes.run_again(id, &self.gate);
         }
         Ok(writes)
+    }
+
+    /// Follows the write by which `row` stops waiting and is not delivered. If it was the last that
+    /// its challenge had, that expires: there is nothing to confirm, and further mail gets a new one.
+    pub fn end_if_unneeded(row: &Row, now: Timestamp) -> Transaction {
+        let cookie = row.message.state.get(key::SECRETARY).and_then(|it| Cookie::parse(&it.cookie));
+        let update = "UPDATE challenge SET deadline = $3
+                      WHERE cookie = $1 AND standing = 'open' AND deadline > $3
+                      AND NOT EXISTS (SELECT 1 FROM workqueue WHERE wait_key = $2)";
+        Transaction::from_iter(cookie.map(|it| sql!(update, it.to_string(), it.wait_key(), now)))
     }
 
     /// Wakes its messages, which wait in vain. The guard fails unless it is open.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use pepsi_config::{Invalid, PerAddress, choice, options};
 use pepsi_directory::settings::{self, Whose};
 use pepsi_mail::Address;
-use pepsi_mail::state::{Trust, key};
+use pepsi_mail::state::{ProtectionOutcome, Trust, key};
 use pepsi_pipeline::{
     Conduct, Context, Defer, Fact, Message, Outcome, Properties, Setup, Source, Stage, Stops,
     Traffic, auto_reply,
@@ -61,6 +61,13 @@ impl Stage for AutoWhitelist {
         }
         let owner = match auto_reply::check_personal(message) {
             Ok(owner) => owner,
+            // The notice is automatic, but stands for what the user wrote.
+            Err(_)
+                if is_secure_link(message)
+                    && let Some(owner) = message.original_sender() =>
+            {
+                owner
+            }
             Err(reason) => return Ok(Outcome::advance().note(format!("nobody learnt: {reason}"))),
         };
         let run = |settings| learn(settings, &owner, message, context);
@@ -75,6 +82,12 @@ impl Stage for AutoWhitelist {
     fn properties(&self) -> Properties<'_> {
         Properties { stops: Some(Stops::Leaving), ..Properties::NONE }
     }
+}
+
+fn is_secure_link(message: &Message) -> bool {
+    let protections = message.state.get(key::CRYPTO).and_then(|crypto| crypto.outbound);
+    let mut protections = protections.into_iter().flat_map(|out| out.recipients.into_values());
+    protections.any(|it| it.outcome == ProtectionOutcome::SecureLink)
 }
 
 async fn learn(

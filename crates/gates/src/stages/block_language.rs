@@ -10,9 +10,10 @@ use pepsi_directory::settings::{self, Whose};
 use pepsi_mail::state::Bounce;
 use pepsi_mail::{Notify, State, Status};
 use pepsi_pipeline::{
-    Conduct, Context, Defer, Fact, Message, Next, Outcome, Properties, Setup, Source, Stage, Stops,
-    Traffic, language,
+    Conduct, Context, Defer, Fact, Message, Next, Outcome, Pipeline, Properties, Reconsiders,
+    Setup, Source, Stage, Stops, Traffic, async_trait, language,
 };
+use pepsi_store::Store;
 
 use crate::language::Tag;
 use crate::{gate, held};
@@ -95,26 +96,31 @@ impl Stage for BlockLanguage {
         Properties {
             stops: Some(Stops::Commands),
             prepare: Some(&held::SharedSecret),
+            reconsiders: Some(self),
             ..Properties::NONE
         }
     }
 }
 
+#[async_trait]
+impl Reconsiders for BlockLanguage {
+    async fn would_pass(
+        &self,
+        message: &Message,
+        _: &Pipeline,
+        store: &Store,
+    ) -> Result<bool, Defer> {
+        let options = (Self::NAME, &self.options.settings);
+        let settings = settings::of(options, gate::recipient(message), store).await?;
+        Ok(!settings.blocks(&message.state).0)
+    }
+}
+
 impl BlockLanguage {
     fn judge(&self, settings: &Settings, message: &Message, context: &Context<'_>) -> Outcome {
-        let pass = |reason: &str| gate::pass(reason, Next::advance(), context);
-        if !settings.enabled {
-            return pass("the recipient accepts every language");
-        }
-        let (is_blocked, reason) = match settings.score(&message.state) {
-            Some(score) => (
-                score >= settings.threshold.0,
-                format!("{score}% of it is in a language that the recipient does not accept"),
-            ),
-            None => (settings.on_unknown == OnUnknown::Block, "its language is not known".into()),
-        };
+        let (is_blocked, reason) = settings.blocks(&message.state);
         if !is_blocked {
-            return pass(&reason);
+            return gate::pass(&reason, Next::advance(), context);
         }
         if let Some(split) = gate::one_mailbox_each(message, context) {
             return split;
@@ -142,6 +148,18 @@ fn bounce(message: &Message) -> Option<Outcome> {
 }
 
 impl Settings {
+    /// Whether the message is blocked, and why or why not.
+    fn blocks(&self, state: &State) -> (bool, String) {
+        match self.score(state) {
+            _ if !self.enabled => (false, "the recipient accepts every language".into()),
+            Some(score) => (
+                score >= self.threshold.0,
+                format!("{score}% of it is in a language that the recipient does not accept"),
+            ),
+            None => (self.on_unknown == OnUnknown::Block, "its language is not known".into()),
+        }
+    }
+
     /// The percentage in unwanted languages, if any language is known.
     fn score(&self, state: &State) -> Option<u32> {
         let is_unwanted = |tag: &str| {

@@ -1,6 +1,7 @@
 //! Adds and removes rows. What stages learn is bounded, and gives way to what the operator says.
 
 use jiff::Timestamp;
+use pepsi_directory::held_review;
 use pepsi_store::{Result, Statement, Store, Transaction, sql};
 
 use super::{AddedBy, COLUMNS, ListName, Sender, StoredEntry, WhitelistEntry};
@@ -69,7 +70,8 @@ fn learning(list: &ListName, entries: &[&WhitelistEntry], now: Timestamp) -> Tra
     );
     let fitting =
         entries.iter().filter(|it| list.0.len() + it.key().concat().len() <= MAX_KEY_LENGTH);
-    let inserts = fitting.map(|entry| insert(list, entry, now, &upsert));
+    let inserts =
+        fitting.flat_map(|entry| [insert(list, entry, now, &upsert), review(list, entry)]);
     let source = entries.first().map(|entry| entry.source);
     let bound = source.map(|source| sql!(forget_oldest, source.as_str(), &list.0, MAX_LEARNT - 1));
     inserts.chain(bound).collect()
@@ -81,7 +83,8 @@ pub fn add(list: &ListName, entry: &WhitelistEntry, now: Timestamp) -> Transacti
     let [sender, _, sealer] = entry.key();
     let delete = "DELETE FROM whitelist WHERE list = $1 AND sender = $2
                   AND ($3 = '' OR sealer_domain IN ('', $3))";
-    Transaction::from_iter([sql!(delete, &list.0, sender, sealer), insert(list, entry, now, "")])
+    let delete = sql!(delete, &list.0, sender, sealer);
+    Transaction::from_iter([delete, insert(list, entry, now, ""), review(list, entry)])
 }
 
 /// Adds the entries that are not there yet, in several commits, and counts them.
@@ -95,7 +98,8 @@ pub async fn import(store: &Store, list: &ListName, entries: &[WhitelistEntry]) 
     for slice in entries.chunks(IMPORT_SLICE) {
         let now = store.now();
         let inserts = slice.iter().map(|entry| insert(list, entry, now, &if_new));
-        added += store.commit(Transaction::from_iter(inserts)).await?.len();
+        let review = held_review::request(&list.0, "*");
+        added += store.commit(Transaction::from_iter(inserts.chain([review]))).await?.len();
     }
     Ok(added)
 }
@@ -104,6 +108,11 @@ pub async fn import(store: &Store, list: &ListName, entries: &[WhitelistEntry]) 
 pub async fn remove(store: &Store, list: &ListName, sender: &Sender) -> Result<bool> {
     let delete = "DELETE FROM whitelist WHERE list = $1 AND sender = $2 RETURNING 1";
     Ok(!store.execute(sql!(delete, &list.0, &sender.0)).await?.is_empty())
+}
+
+/// Has the mail that is held from that sender looked at again.
+fn review(list: &ListName, entry: &WhitelistEntry) -> Statement {
+    held_review::request(&list.0, entry.sender.as_str())
 }
 
 /// `clauses` may use the values: `$1` to `$4` are the primary key.

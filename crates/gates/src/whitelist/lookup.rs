@@ -1,5 +1,6 @@
 //! Finds the rows that admit a message, and reads lists out.
 
+use pepsi_mail::state::key;
 use pepsi_operation::ManagedAddresses;
 use pepsi_pipeline::Message;
 use pepsi_store::{Result, Statement, Store, sql};
@@ -22,6 +23,9 @@ pub struct Matches {
 /// What `lists` say of the message. Their length does not matter.
 pub async fn find(store: &Store, lists: &[ListName], message: &Message) -> Result<Matches> {
     let Some(proof) = AuthorProof::of(message) else { return Ok(Matches::default()) };
+    if message.state.get(key::JUNK).is_some_and(|junk| !junk.yields_to_whitelist()) {
+        return Ok(Matches::default());
+    }
     let anchors = Sender::anchors_for(&proof.from);
     let slots = lists.iter().flat_map(|list| anchors.iter().map(|anchor| list.slot(anchor)));
     let rows = StoredEntry::in_slots(store, &Vec::from_iter(slots)).await?;

@@ -4,6 +4,7 @@
 //! fits is enough. [`find`] reads them, stages add to them with [`learn`], and the operator
 //! with [`add`] and [`import`].
 
+mod bounce_address;
 mod change;
 mod lookup;
 mod names;

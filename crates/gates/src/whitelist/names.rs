@@ -90,7 +90,7 @@ impl Sender {
     }
 
     /// The anchors of all senders that might cover `address`.
-    pub(super) fn anchors_for(address: &Address) -> Vec<String> {
+    pub fn anchors_for(address: &Address) -> Vec<String> {
         let domain = address.domain();
         let mut anchors = vec![Self::exact(address).0, Self::mailbox(address).0];
         anchors.dedup();
@@ -100,7 +100,7 @@ impl Sender {
         anchors
     }
 
-    pub(super) fn covers(&self, address: &Address) -> bool {
+    pub fn covers(&self, address: &Address) -> bool {
         let Some((local, domain)) = self.pattern() else {
             return *self == Self::exact(address) || *self == Self::mailbox(address);
         };

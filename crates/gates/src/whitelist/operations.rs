@@ -2,11 +2,18 @@
 //! shared lists.
 
 use pepsi_mail::Domain;
+use pepsi_mail::state::{Blocks, Junk, key};
 use pepsi_operation::{Call, Failure, Needs, Notice, Operation, Part, Route, output, request};
+use pepsi_store::{Row, Store, Transaction};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{AddedBy, ListName, Sender, StoredEntry, WhitelistEntry};
+use crate::block;
+use crate::held::{self, Cursor, Whom, rerun};
+
+/// While the caller waits. A dispatcher releases the rest.
+const MAX_RELEASED: usize = 200;
 
 request! {
     /// Lists the senders on whitelists.
@@ -133,19 +140,81 @@ impl Operation for Add {
         let entry = conditions.entry(sender.clone())?;
         let now = call.store.now();
         let is_by_from = |entry: &WhitelistEntry| entry.envelope_sender.is_none();
+        let mut notice = format!("{sender} is on the whitelist of {list}");
         let writes = if call.managed().has_name(&list.0) {
             super::add(&list, &entry, now)
         } else if entry != WhitelistEntry::new(sender.clone()) {
             return Err(Failure::forbidden("Only an operator can set conditions."));
         } else if entries(call, &list, &sender).await?.iter().any(is_by_from) {
-            return Ok(Notice::new(format!("{sender} is on the whitelist of {list} already.")));
+            notice += " already";
+            Transaction::default()
         } else {
             // An owner's rows are bounded like learnt ones, and an operator's conditions stay.
             super::learn(&list, &WhitelistEntry { source: AddedBy::Owner, ..entry }, now)
         };
-        call.store.commit(writes).await?;
-        Ok(Notice::new(format!("{sender} is on the whitelist of {list}.")))
+        // Before the commit, after which a dispatcher may release some.
+        let held = held_from(&sender, &list, &call.store).await?;
+        if !writes.statements().is_empty() {
+            call.store.commit(writes).await?;
+        }
+        let (released, hindrances) = release(held, &sender, &list, &call.store).await?;
+        notice += ".";
+        if released > 0 {
+            notice += &format!(" That releases {}.", held::counted(released));
+        }
+        for hindrance in &hindrances {
+            notice += &format!(" But {hindrance}.");
+        }
+        Ok(Notice::new(notice).alarming_if(!hindrances.is_empty()))
     }
+}
+
+/// What is held from `sender` for the owner of `list`.
+async fn held_from(sender: &Sender, list: &ListName, store: &Store) -> Result<Vec<Row>, Failure> {
+    let mut rows = Vec::new();
+    let Some(owner) = list.owner() else { return Ok(rows) };
+    let mut cursor = Cursor::new(Whom::Mailbox(owner.mailbox()));
+    while rows.len() < MAX_RELEASED
+        && let Some(entry) = cursor.next(store).await?
+    {
+        if entry.author().is_some_and(|author| sender.covers(&author)) {
+            rows.extend(entry.row(store).await?);
+        }
+    }
+    Ok(rows)
+}
+
+/// Releases those of `rows` that `list` admits, and counts them. Also says what still stops the
+/// sender's mail.
+async fn release(
+    rows: Vec<Row>,
+    sender: &Sender,
+    list: &ListName,
+    store: &Store,
+) -> Result<(usize, Vec<String>), Failure> {
+    let (mut released, mut unproven) = (0, 0);
+    for row in rows {
+        if super::admits(store, std::slice::from_ref(list), &row.message).await? {
+            rerun::as_whitelisted(row, store).await?;
+            released += 1;
+        } else if row.message.state.get(key::JUNK).is_none_or(|it| it.by != Junk::BLOCK_LIST) {
+            unproven += 1;
+        }
+    }
+    let mut hindrances = Vec::new();
+    if unproven > 0 {
+        hindrances.push(format!(
+            "that does not release {}, for lack of proof of who sent it, such as SPF or DKIM. \
+             Such mail will go on being held, and has to be released by hand",
+            held::counted(unproven)
+        ));
+    }
+    let address = Vec::from_iter(sender.as_str().parse().ok());
+    let blocks = block::naming(&address, store).await?;
+    if let Some((owner, entry)) = list.owner().and_then(|owner| blocks.of(&owner)) {
+        hindrances.push(format!("{}, and that comes first", Blocks::reason(owner, entry)));
+    }
+    Ok((released, hindrances))
 }
 
 request! {

@@ -4,7 +4,7 @@ use pepsi_mail::state::{Verdict, key};
 use pepsi_mail::{Address, is_within};
 use pepsi_pipeline::{Message, provenance};
 
-use super::{AddedBy, Sender, WhitelistEntry};
+use super::{AddedBy, WhitelistEntry, bounce_address};
 
 pub(super) struct AuthorProof {
     pub from: Address,
@@ -21,14 +21,15 @@ pub(super) struct AuthorProof {
 
 /// The entry that admits later mail from the same authenticated sender, and no forgery of it.
 ///
-/// If only the envelope sender is authenticated, the entry holds for that pair of addresses alone.
+/// If only the envelope sender is authenticated, the entry holds for that pair of addresses alone,
+/// or for a newsletter with any of its bounce addresses.
 pub fn entry_for(message: &Message, source: AddedBy) -> Option<WhitelistEntry> {
     let proof = AuthorProof::of(message)?;
     let entry = WhitelistEntry { source, ..WhitelistEntry::address(&proof.from) };
     if proof.by_dkim || proof.by_spf {
         return Some(WhitelistEntry { dkim_required: proof.by_dkim, ..entry });
     }
-    let envelope_sender = Some(Sender::mailbox(&proof.envelope_sender?));
+    let envelope_sender = Some(bounce_address::pattern(&proof.envelope_sender?, message));
     Some(WhitelistEntry { envelope_sender, ..entry })
 }
 

@@ -36,6 +36,11 @@ impl Junk {
     pub fn is_forgery(&self) -> bool {
         self.by == Self::DMARC
     }
+
+    /// Whether a whitelist can overrule the verdict.
+    pub fn yields_to_whitelist(&self) -> bool {
+        !self.is_forgery() && self.by != Self::BLOCK_LIST
+    }
 }
 
 /// What `spam-filter` thinks of a message.

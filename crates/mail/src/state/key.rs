@@ -12,6 +12,8 @@ pub const DSN: Key<Dsn> = Key::new("dsn");
 pub const SPAM: Key<bool> = Key::new("spam");
 /// Write it with [`State::mark_junk`], which sets `spam` too.
 pub const JUNK: Key<Junk> = Key::new("junk");
+/// The message is junk for each recipient that it comes to, and for whom one of these lists counts.
+pub const BLOCKED_BY: Key<Blocks> = Key::new("sender_blocked_by");
 /// It was held as junk or as unproven, and somebody has released it.
 pub const JUNK_RELEASED: Key<bool> = Key::new("junk_released");
 pub const SPAM_FILTER: Key<SpamScore> = Key::new("spam_filter");
@@ -53,6 +55,10 @@ pub const SECRETARY: Key<Secretary> = Key::new("secretary");
 pub const PAID: Key<bool> = Key::new("paid");
 pub const PAY_DEADLINE: Key<jiff::Timestamp> = Key::new("pay_deadline");
 pub const PAYMENT: Key<Payment> = Key::new("payment");
+/// What the gates have found holds for one recipient, and not for a colleague to whom the message
+/// is forwarded. `junk_released` stays: it forbids our signature.
+pub const OF_GATES: [&str; 5] =
+    [SPAM.name, PAID.name, PAYMENT.name, PAY_DEADLINE.name, SECRETARY.name];
 pub const VACATION: Key<Vacation> = Key::new("vacation");
 
 pub const DISTRIBUTION: Key<Distribution> = Key::new("distribution");

@@ -4,6 +4,7 @@
 //! [`key`] give the known keys their types. No stage sees one of the wrong shape: a state from
 //! the database or from a custom stage must pass [`State::check`].
 
+mod blocks;
 mod crypto;
 mod delivery;
 mod distribution;
@@ -17,6 +18,7 @@ pub mod schema;
 
 use std::marker::PhantomData;
 
+pub use blocks::Blocks;
 pub use crypto::*;
 pub use delivery::*;
 pub use distribution::*;

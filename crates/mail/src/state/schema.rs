@@ -41,6 +41,7 @@ known_keys! {
     DISTRIBUTION LIST_COPY
     NEXT_HOP
     SECURE COPIES
+    BLOCKED_BY
 }
 
 fn read<T: DeserializeOwned>(_: Key<T>, value: &Value) -> serde_json::Result<T> {

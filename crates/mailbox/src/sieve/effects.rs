@@ -34,15 +34,6 @@ const NOTE_PERIOD: Duration = Duration::from_hours(24);
 /// In characters.
 const LONGEST_REASON: usize = 500;
 
-/// What the gates have found holds for one recipient. `junk_released` stays: it forbids our signature.
-const GATE_KEYS: [&str; 5] = [
-    key::SPAM.name,
-    key::PAID.name,
-    key::PAYMENT.name,
-    key::PAY_DEADLINE.name,
-    key::SECRETARY.name,
-];
-
 /// Those of one script on one message, for one address of its mailbox.
 pub struct Effects<'a> {
     owner: Owner,
@@ -403,7 +394,7 @@ impl<'a> Effects<'a> {
             let mut stale = vec![key::ATTEMPTS.name, key::LAST_ERROR.name, key::DELAY_SENT.name];
             // Mail that leaves has no other gates to pass, and must not wait at the same ones again.
             if !is_leaving {
-                stale.extend(GATE_KEYS);
+                stale.extend(key::OF_GATES);
             }
             for name in stale {
                 next = next.remove(name);

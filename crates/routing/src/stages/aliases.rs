@@ -2,7 +2,7 @@
 //! forwarding.
 //!
 //! Reads and writes `dsn` (RFC 3461 §5.2.7), `forwarded` and `expanded_recipients`.
-//! Reads `junk`, to which no
+//! Reads `junk` and `sender_blocked_by`, by which no
 //! forwarding applies. An alias that leads nowhere bounces, and one with too many targets is `failed`;
 //! the other recipients go on. Copies that leave the site get their alias's [`forward_mark`], and go
 //! no further if they come back. Safe to rerun: it has no side effects.
@@ -56,6 +56,7 @@ impl Stage for Aliases {
         let mut repeating = state.get(key::EXPANDED).unwrap_or_default();
         let directory = Directory::new(context.pipeline, context.store);
         let resolver = Resolver::new(directory, &self.0).await?;
+        let resolver = resolver.blocked_by(state.get(key::BLOCKED_BY).unwrap_or_default());
         let mut resolver = resolver.for_delivery(&repeating, state.has(key::JUNK));
         let addresses = Vec::from_iter(envelope.addresses().cloned());
         let resolutions = resolver.resolve_all(&addresses).await?;

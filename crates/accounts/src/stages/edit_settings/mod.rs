@@ -143,8 +143,10 @@ impl EditSettings {
         outcome = match &result {
             Ok(changes) => {
                 let names = Vec::from_iter(changes.iter().map(Change::name)).join(", ");
-                let writes = changes.iter().map(|change| change.statement(owner)).collect();
-                outcome.write(writes).note(format!("settings changed for {owner}: [{names}]"))
+                for change in changes {
+                    outcome = outcome.write(change.writes(owner));
+                }
+                outcome.note(format!("settings changed for {owner}: [{names}]"))
             }
             // The faults quote the body, which the history never holds.
             Err(faults) => {

@@ -401,6 +401,8 @@ impl Forwarding<'_> {
             if leaves {
                 let header = forward_mark::marked(&message.header, &recipient.address, context);
                 next = next.header(header);
+            } else if !is_mailbox {
+                next = key::OF_GATES.into_iter().fold(next, Next::remove);
             }
             let next = next.envelope(envelope);
             if forwarded.is_empty() { next } else { next.set(key::FORWARDED, forwarded.clone()) }

@@ -20,10 +20,11 @@ use pepsi_mail::compose::unique_token;
 use pepsi_mail::state::{Payment, key};
 use pepsi_net::taler::{self, Amount, Merchant};
 use pepsi_pipeline::{
-    Conduct, Context, Defer, Destinations, Fact, Message, Next, Outcome, Peer, Peers, Properties,
-    Setup, Source, Stage, StandIn, Stops, Traffic, auto_reply,
+    Conduct, Context, Defer, Destinations, Fact, Message, Next, Outcome, Peer, Peers, Pipeline,
+    Properties, Reconsiders, Setup, Source, Stage, StandIn, Stops, Traffic, async_trait,
+    auto_reply,
 };
-use pepsi_store::later;
+use pepsi_store::{Store, later};
 
 use crate::payment::{Order, SharedOrder};
 use crate::{gate, held};
@@ -105,8 +106,23 @@ impl Stage for AntiSpam {
             destinations: Some(self),
             prepare: Some(&held::SharedSecret),
             peers: Some(self),
+            reconsiders: Some(self),
             ..Properties::NONE
         }
+    }
+}
+
+#[async_trait]
+impl Reconsiders for AntiSpam {
+    async fn would_pass(
+        &self,
+        message: &Message,
+        _: &Pipeline,
+        store: &Store,
+    ) -> Result<bool, Defer> {
+        let options = (Self::NAME, &self.options.settings);
+        let settings = settings::of(options, gate::recipient(message), store).await?;
+        Ok(!settings.enabled || gate::is_whitelisted(None, message, store).await?)
     }
 }
 
@@ -147,7 +163,7 @@ impl AntiSpam {
         if let Some(split) = gate::one_mailbox_each(message, context) {
             return Ok(split);
         }
-        if gate::is_whitelisted(None, message, context).await? {
+        if gate::is_whitelisted(None, message, context.store).await? {
             let next = without_order(Next::advance()).set(key::SPAM, false);
             return Ok(gate::pass("the sender is whitelisted", next, context));
         }

@@ -1,7 +1,7 @@
 //! Confirm-to-send: a stranger's mail waits until its sender answers a challenge.
 //!
-//! Reads: `auth`, `language`, `forwarded`, `secretary`, and what all gates read. Writes: `secretary`,
-//! `spam`. Mail that is not confirmed is junk, and never dropped. Defers only if the database is
+//! Reads: `auth`, `language`, `forwarded`, `secretary`, `spam_filter`, and what all gates read.
+//! Writes: `secretary`, `spam`. Mail that is not confirmed is junk, and never dropped. Defers only if the database is
 //! unreadable. Safe to rerun: a guard allows one challenge for a sender and a recipient.
 
 mod answer;
@@ -11,12 +11,13 @@ mod stranger;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pepsi_config::{Invalid, Language, PerAddress, PerLanguage, StageName, options, value};
+use pepsi_config::{Invalid, Language, PerAddress, PerLanguage, StageName, choice, options, value};
 use pepsi_directory::settings::{self, Whose};
+use pepsi_mail::state::{SpamVerdict, key};
 use pepsi_mail::{Address, Status};
 use pepsi_pipeline::{
-    Conduct, Context, Defer, Diversion, Fact, Interception, Message, Outcome, Properties,
-    Recipients, Setup, Site, Source, Stage, Stops, Traffic, async_trait, auto_reply,
+    Conduct, Context, Defer, Diversion, Fact, Interception, Message, Outcome, Pipeline, Properties,
+    Recipients, Reconsiders, Setup, Site, Source, Stage, Stops, Traffic, async_trait, auto_reply,
 };
 use pepsi_store::Store;
 
@@ -40,6 +41,9 @@ options! {
     struct Settings {
         /// Whether strangers must confirm their mail to this recipient.
         enabled: bool = "yes",
+        /// Which of a stranger's mail is challenged: `all`, or only the `doubtful`, which is all
+        /// that `spam-filter` has not found good.
+        challenge: Challenged = "all",
         /// How long a challenge can be answered.
         confirm_within: ConfirmPeriod = "7d",
         /// The list that a confirmed sender joins. Without it, the recipient's own.
@@ -51,6 +55,26 @@ options! {
         subject: PerLanguage<String>,
         /// The language of the plain text and subject, which is used when no other fits.
         language: Language = "en",
+    }
+}
+
+choice! {
+    enum Challenged { All = "all", Doubtful = "doubtful" }
+}
+
+impl Settings {
+    /// Why `message` needs no confirmation, whoever sent it.
+    fn exemption(&self, message: &Message) -> Option<&'static str> {
+        let score = message.state.get(key::SPAM_FILTER);
+        let is_good =
+            score.is_some_and(|it| it.verdict == SpamVerdict::Good) && !message.state.is(key::SPAM);
+        if !self.enabled {
+            Some("ENABLED = no")
+        } else if self.challenge == Challenged::Doubtful && is_good {
+            Some("the spam filter has no doubt about it")
+        } else {
+            None
+        }
     }
 }
 
@@ -91,8 +115,8 @@ impl Stage for Secretary {
         }
         let options = &self.options;
         let run = async |settings: Arc<Settings>| {
-            if !settings.enabled {
-                return Ok(gate::pass("ENABLED = no", stranger::advance(message), context));
+            if let Some(reason) = settings.exemption(message) {
+                return Ok(gate::pass(reason, stranger::advance(message), context));
             }
             match gate::one_mailbox_each(message, context) {
                 Some(split) => Ok(split),
@@ -112,8 +136,24 @@ impl Stage for Secretary {
             stops: Some(Stops::Commands),
             prepare: Some(&held::SharedSecret),
             recipients: Some(self),
+            reconsiders: Some(self),
             ..Properties::NONE
         }
+    }
+}
+
+#[async_trait]
+impl Reconsiders for Secretary {
+    async fn would_pass(
+        &self,
+        message: &Message,
+        _: &Pipeline,
+        store: &Store,
+    ) -> Result<bool, Defer> {
+        let options = (Self::NAME, &self.options.settings);
+        let settings = settings::of(options, gate::recipient(message), store).await?;
+        Ok(settings.exemption(message).is_some()
+            || gate::is_whitelisted(settings.whitelist.as_ref(), message, store).await?)
     }
 }
 

@@ -196,7 +196,8 @@ impl Run<'_> {
     }
 
     async fn is_whitelisted(&self) -> Result<bool, Defer> {
-        gate::is_whitelisted(self.settings.whitelist.as_ref(), self.message, self.context).await
+        gate::is_whitelisted(self.settings.whitelist.as_ref(), self.message, self.context.store)
+            .await
     }
 
     fn list(&self) -> ListName {

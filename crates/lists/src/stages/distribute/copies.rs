@@ -78,6 +78,11 @@ impl ListDistribute {
         let mut next = next
             .set(key::LIST_COPY, message.state.get(key::LIST_COPY).unwrap_or(mark))
             .set(key::FORWARDED, Forwarded::from([(address.canonical(), list.address.clone())]));
+        if let Some(blocks) = message.state.get(key::BLOCKED_BY)
+            && blocks.of(address).is_some()
+        {
+            next = next.set(key::BLOCKED_BY, blocks);
+        }
         if let Some(secure) = message.state.get(key::SECURE) {
             next = next.set(key::SECURE, secure);
         }

@@ -58,6 +58,8 @@ fn a_limited_operator_gains_nothing_beyond_their_domains(engine: Engine) -> Test
         ("/mailboxes/share", json!({ "address": SAM, "login": "ada" })),
         ("/aliases/add", json!({ "address": "@shop.test", "target": LEA })),
         ("/whitelist/add", json!({ "owner": "everybody", "sender": "@far.test" })),
+        ("/blocks/add", json!({ "owner": "site", "sender": "@far.test" })),
+        ("/blocks/add", json!({ "owner": "@example.org", "sender": "@far.test" })),
         ("/settings/set", json!({ "address": SAM, "name": "secretary.whitelist", "value": CHIEF })),
         ("/lists/create", json!({ "list": "x@example.org" })),
         ("/lists/all@example.org/members/add", json!({ "member": LEA })),
@@ -115,10 +117,12 @@ fn a_limited_operator_runs_their_domains(engine: Engine) -> TestResult {
     for (api, address) in [(&lea, SAM), (&root, site::ADA), (&root, CHIEF)] {
         let owner = json!({ "owner": address, "sender": "@far.test", "dkim_required": true });
         api.post("/whitelist/add", &owner)?;
+        api.post("/blocks/add", &json!({ "owner": address, "sender": "spam.test" }))?;
         api.post("/keys/generate", &json!({ "address": address }))?;
         api.post("/mailboxes/quota", &json!({ "address": address, "quota": "1GiB" }))?;
         api.post("/vacation/set", &json!({ "address": address, "first": "2099-01-01" }))?;
     }
+    root.post("/blocks/add", &json!({ "sender": "spam.test" }))?;
     root.post("/lists/create", &json!({ "list": "all@example.org" }))?;
     lea.post("/lists/create", &json!({ "list": "news@shop.test" }))?;
     lea.post("/lists/news@shop.test/set", &json!({ "name": "News", "archive": "" }))?;
@@ -134,6 +138,7 @@ fn a_limited_operator_runs_their_domains(engine: Engine) -> TestResult {
     for (path, array, name, expected) in [
         ("/users", "users", "login", vec![SAM]),
         ("/whitelist", "senders", "owner", vec![SAM]),
+        ("/blocks", "senders", "owner", vec![SAM]),
         ("/keys", "keys", "address", vec![SAM]),
         ("/mailboxes", "mailboxes", "address", vec![LEA, SAM]),
         ("/domains", "domains", "domain", vec!["shop.test"]),

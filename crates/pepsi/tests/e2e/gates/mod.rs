@@ -1,17 +1,20 @@
 //! The gates, and the site that their tests share.
 
+mod blocking;
 mod exempt;
 mod held;
 mod language;
 mod language_accuracy;
 mod pay;
+mod review;
 mod secretary;
 mod whitelist;
 
 use anyhow::Context;
 
+use crate::profiles::newcomer::Newcomer;
 use crate::support::{
-    Dns, Engine, FakeMx, Fetch, Fetched, Mail, Maildir, STRANGER, TestResult, TestServer,
+    Api, Dns, Engine, FakeMx, Fetch, Fetched, Mail, Maildir, STRANGER, TestResult, TestServer,
 };
 
 /// example.org behind gates. SPF vouches for `STRANGER` at far.test, and for nobody at forged.test.
@@ -63,6 +66,32 @@ impl Gated {
     pub fn fetch(&self, request: &str, form: &str) -> TestResult<Fetched> {
         let fields = ["Content-Type: application/x-www-form-urlencoded"];
         Fetch::connect(self.server.web_address("http")?)?.send(request, &fields, form)
+    }
+}
+
+/// For tests on the site that `init` writes.
+impl Newcomer {
+    /// Runs `pepsi` with these words.
+    fn pepsi(&self, words: &str) -> TestResult<String> {
+        self.server.run(&Vec::from_iter(words.split(' ')))
+    }
+
+    /// Sends a message from outside that begins with `From: {author}`.
+    fn mail_from(&self, sender: &str, author: &str, to: &[&str]) -> TestResult<String> {
+        let message = format!("From: {author}\nSubject: Lunch\n\nShall we have lunch?\n");
+        self.connect("mx", STRANGER)?.send(sender, to, message)
+    }
+
+    /// How many messages the INBOX and Junk of `user` have, once no mail is on its way.
+    fn filed(&self, user: &str) -> TestResult<[usize; 2]> {
+        self.server.wait_for_queue(|rows| rows.iter().all(|row| row.status == "paused"))?;
+        Ok([self.mailbox(user).messages()?.len(), self.junk(user).messages()?.len()])
+    }
+
+    fn api_of(&self, login: &str) -> TestResult<Api> {
+        let token =
+            self.pepsi(&format!("token create {} --user {login}", login.replace('@', ".")))?;
+        Ok(Api { address: self.address("console-listener-local"), token: token.trim().into() })
     }
 }
 
