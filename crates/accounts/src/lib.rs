@@ -7,6 +7,7 @@ mod console;
 mod own_account;
 mod settings;
 mod stages;
+mod stolen;
 mod tokens;
 mod users;
 mod vacation;
@@ -34,6 +35,7 @@ pub fn register(registry: &mut Registry) {
     changes::register(registry);
     own_account::register(registry);
     settings::register(registry);
+    stolen::register(registry);
     tokens::register(registry);
     users::register(registry);
     vacation::operations::register(registry);

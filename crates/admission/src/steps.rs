@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use pepsi_directory::{Directory, Owner};
 use pepsi_mail::mime::StructureCheck;
 use pepsi_mail::state::Origin;
@@ -30,6 +31,7 @@ use crate::trouble::trouble;
 /// each refusal to [`Self::record_refusal`].
 pub struct Admission {
     pub client: Client,
+    connected_at: Timestamp,
     rules: Arc<Rules>,
     intake: Intake,
     screen: Screen,
@@ -52,6 +54,7 @@ impl Admission {
         Self {
             milters: Milters::new(&rules, &intake),
             client,
+            connected_at: intake.store().now(),
             rules,
             intake,
             screen: Screen::new(rates),
@@ -103,7 +106,13 @@ impl Admission {
         self.blocking = Blocking::default();
         self.diversions.clear();
         let envelope = &transaction.envelope;
-        let allowed = self.submission.check_sender(&self.client, rules, &self.intake, envelope);
+        let allowed = self.submission.check_sender(
+            &self.client,
+            rules,
+            &self.intake,
+            envelope,
+            self.connected_at,
+        );
         policy::in_time(rules, allowed).await??;
         policy::check_capacity(rules, self.intake.store(), transaction.declared_size.unwrap_or(0))?;
         if let Some((milters, origin)) = self.milters_with_origin(transaction) {
@@ -186,8 +195,7 @@ impl Admission {
             checked = findings.judge(options, is_exempt, store, envelope, &mut origin).await?;
         }
         submission.check_signatures(&checked.auth)?;
-        let charge = submission.charge(rules, store, envelope.recipients.len());
-        checked.writes.append(charge.into_iter().collect());
+        checked.writes.append(submission.charge(rules, store, envelope));
         let blocks = std::mem::take(blocking).finish(envelope, &draft.header, intake);
         let blocks = policy::in_time(rules, blocks).await??;
         let stamped = draft.stamp(transaction, origin, checked, blocks, &rules.site, intake);

@@ -66,6 +66,8 @@ const OWN_COLUMNS: &[Column] = &[
     Column::login("app_password", "login"),
     Column::login("console_session", "login").not_kept(),
     Column::login("sending_count", "login").unique_with(&[]),
+    Column::login("sending_event", "login").unique_with(&["kind", "item"]),
+    Column::login("sending_login", "login").unique_with(&[]),
 ];
 
 impl Column {

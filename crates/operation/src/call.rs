@@ -215,7 +215,7 @@ impl PasswordCheck {
         password: &str,
     ) -> Result<Proof, Failure> {
         let check = Proof::check(store, login, password.as_bytes(), self.client);
-        let attempt = self.throttle.attempt(self.limits, self.client, login, store.now(), check);
+        let attempt = self.throttle.attempt(self.limits, self.client, login, store, check);
         let failure = match attempt.await? {
             Attempt::Passed(proof) => return Ok(proof),
             Attempt::Failed => Failure::wrong_password(),

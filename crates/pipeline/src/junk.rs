@@ -11,8 +11,8 @@ use pepsi_mail::state::Junk;
 use pepsi_store::Store;
 
 use crate::{
-    Conduct, ConfiguredStage, Context, Defer, Interception, Message, Outcome, Pipeline, Site,
-    Source, Traffic, blocking,
+    Conduct, ConfiguredStage, Context, Defer, Interception, Message, Outcome, Pipeline,
+    SenderCheck, Site, Source, Traffic, blocking,
 };
 
 /// Which junk a stage must not work on. Each includes the first.
@@ -69,6 +69,13 @@ impl ConfiguredStage {
             && let Some(outcome) = holder.take(self, stops, message, context).await?
         {
             return Ok(outcome);
+        }
+        for check in context.registry.all::<&dyn SenderCheck>() {
+            if let Some(pending) = check.check(self, message, context)
+                && let Some(outcome) = pending.await?
+            {
+                return Ok(outcome);
+            }
         }
         self.code.run(message, context).await
     }

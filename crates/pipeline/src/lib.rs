@@ -36,6 +36,7 @@ mod reports;
 mod request;
 mod section;
 pub mod secure_tag;
+mod sender_check;
 pub mod seven_bit;
 mod site;
 mod stage;
@@ -68,6 +69,7 @@ pub use receiving::Mailboxes;
 pub use registry::Registry;
 pub use rehearsal::{Hop, Rehearsal};
 pub use section::SubjectSection;
+pub use sender_check::{PendingCheck, SenderCheck};
 pub use site::{DispatchOptions, LogFormat, LogLevel, Site, StoredDomains};
 pub use stage::{
     CUSTOM_PROGRAM, Context, Defer, NextStage, Program, Setup, Stage, Wiring, disk_reserve,

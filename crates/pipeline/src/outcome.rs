@@ -189,6 +189,11 @@ impl Next {
         Step::Hold(reason.into()).into()
     }
 
+    /// The same for a hold that is not the stage's own, which so is not told of the release.
+    pub fn hold_for_operator() -> Self {
+        Step::OperatorHold.into()
+    }
+
     /// Stays here as `failed`, with `reason` as its `dispatch_error`.
     pub fn fail(reason: impl Into<String>) -> Self {
         Step::Fail(Status::Failed, reason.into()).into()

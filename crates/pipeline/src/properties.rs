@@ -23,6 +23,8 @@ pub struct Properties<'a> {
     pub stand_in: Option<&'a dyn StandIn>,
     /// For a stage that sends mail on or obeys it: which junk is held before it runs.
     pub stops: Option<Stops>,
+    /// It may send the recipients mail of its own, so a held account's mail is held before it.
+    pub writes_to_recipients: bool,
     /// A slow stage says how many messages may be in it at once, for each destination. The others
     /// wait in the database.
     pub concurrency: Option<usize>,
@@ -44,6 +46,7 @@ impl Properties<'_> {
         rehearses: false,
         stand_in: None,
         stops: None,
+        writes_to_recipients: false,
         concurrency: None,
         destinations: None,
         deadlines: None,

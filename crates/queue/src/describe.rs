@@ -19,8 +19,8 @@ pub fn shown_status(status: Status, is_held: bool) -> &'static str {
 pub fn delay_reason(ListedRow { row, damage }: &ListedRow) -> Option<String> {
     let state = &row.message.state;
     let failure = state.get(key::BOUNCE).filter(|it| it.kind == BounceKind::Permanent);
-    let cause_of_hold = failure
-        .map(|it| format!("undeliverable: {}", it.diagnostic))
+    let cause_of_hold = (state.get(key::ACCOUNT_HOLD).map(|it| it.to_string()))
+        .or(failure.map(|it| format!("undeliverable: {}", it.diagnostic)))
         .or_else(|| state.get(key::JUNK).map(|it| format!("junk: {}", it.reason)))
         .filter(|_| row.is_held());
     let error = || state.get(key::DISPATCH_ERROR).or(cause_of_hold).or(state.get(key::LAST_ERROR));

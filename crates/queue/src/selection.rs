@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pepsi_config::{StageName, value};
+use pepsi_directory::account::Login;
+use pepsi_mail::state::key;
 use pepsi_mail::{Address, Domain};
 use pepsi_store::{Filter, ListedRow, QueueId, Result, Row, Status, Store, earlier};
 
@@ -26,6 +28,7 @@ pub struct Selection {
     pub is_held: Option<bool>,
     pub from: Option<AddressFilter>,
     pub to: Option<AddressFilter>,
+    pub login: Option<Login>,
     pub older_than: Option<Duration>,
     /// Only higher ids.
     pub after: Option<QueueId>,
@@ -102,6 +105,7 @@ impl Selection {
             && (self.statuses.is_empty() || self.statuses.iter().any(|it| it.fits(row)))
             && self.from.as_ref().is_none_or(|filter| filter.is(envelope.sender.as_ref()))
             && self.to.as_ref().is_none_or(is_recipient)
+            && self.login.as_ref().is_none_or(|login| is_of(login.as_str(), row))
     }
 
     fn shows(&self, row: &Row) -> bool {
@@ -115,6 +119,13 @@ impl Selection {
             self.visible.as_ref().is_none_or(|it| it.has_recipient(envelope.sender.as_ref(), to))
         })
     }
+}
+
+/// Whether `login` submitted or forwarded it, or it is held with that login's mail.
+fn is_of(login: &str, row: &Row) -> bool {
+    let state = &row.message.state;
+    state.get(key::ORIGIN).is_some_and(|origin| origin.account_login() == Some(login))
+        || state.get(key::ACCOUNT_HOLD).is_some_and(|hold| hold.login == login)
 }
 
 impl Pages<'_> {

@@ -117,6 +117,11 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0038_operators", table("change_log").expiring("id").not_for_explain()),
     migration!("0039_forms", table("posted_form").expiring("digest").not_for_explain()),
     migration!("0040_block_lists"),
+    migration!(
+        "0041_stolen_accounts",
+        table("sending_event").expiring("login, kind, item").not_for_explain(),
+        table("login_throttle").expiring("slot, process").not_for_explain()
+    ),
 ];
 
 pub(crate) fn tables() -> impl Iterator<Item = &'static Table> {

@@ -2,5 +2,6 @@
 
 mod app_password;
 pub mod settings;
+pub mod stolen;
 pub mod token;
 pub mod user;

@@ -85,6 +85,8 @@ pub enum Command {
     Disable(Named),
     /// Allow an account's logins again
     Enable(Named),
+    #[command(flatten)]
+    Stolen(super::stolen::Command),
     /// Allow an account's logins only from some networks
     Restrict {
         #[arg(value_parser = Login::from_text)]
@@ -142,6 +144,7 @@ impl Run for Command {
                 add.perform(&call).await?
             }
             Self::AppPassword(command) => return command.run(site).await,
+            Self::Stolen(command) => return command.run(site).await,
             Self::Passwd(Named { login }) => passwd(site, login).await?,
             Self::Rename { login, new_login, address, no_alias } => {
                 site.run(Rename { login, new_login, address, no_alias }).await?.notice

@@ -7,13 +7,16 @@
 mod forward;
 
 use forward::Forward;
+use jiff::Timestamp;
 use pepsi_directory::account::app_password;
-use pepsi_directory::account::senders::{self, Refusal, Rights};
+use pepsi_directory::account::quota::Quota;
+use pepsi_directory::account::senders::{self, Proof, Refusal, Rights};
+use pepsi_directory::account::sending::{self, SendingTerms};
 use pepsi_mail::state::{Auth, AuthMethod, Origin};
 use pepsi_mail::{Envelope, Header, Status};
 use pepsi_pipeline::Intake;
 use pepsi_smtp::Reply;
-use pepsi_store::{Statement, Store};
+use pepsi_store::{Store, Transaction};
 
 use crate::client::Client;
 use crate::policy::{self, refuse_sender};
@@ -23,6 +26,8 @@ use crate::trouble::trouble;
 const AUTH_REQUIRED: Reply = Reply::fixed(530, Status::new(5, 7, 0), "Authentication required");
 const REMOVED: Reply = Reply::fixed(550, Status::REFUSED_BY_POLICY, "This account was removed");
 const REVOKED: Reply = Reply::fixed(530, Status::new(5, 7, 0), "This password was revoked");
+const STOPPED: Reply =
+    Reply::fixed(530, Status::new(5, 7, 0), "This session has ended: connect and log in again");
 const UNPROVEN: Reply = Reply::fixed(
     550,
     Status::REFUSED_BY_POLICY,
@@ -35,6 +40,8 @@ pub const OVER_LIMIT: Reply =
 #[derive(Default)]
 pub struct Submission {
     rights: Option<Box<Rights>>,
+    /// None for a client without limits.
+    quota: Option<Quota>,
     recipients_left: Option<usize>,
     from_bound: Option<bool>,
     /// Provisional until the header has come.
@@ -61,6 +68,7 @@ impl Submission {
         rules: &Rules,
         intake: &Intake,
         envelope: &Envelope,
+        connected_at: Timestamp,
     ) -> Result<(), Reply> {
         let store = intake.store();
         let sender = envelope.sender.as_ref();
@@ -94,8 +102,16 @@ impl Submission {
             }
         }
         if !rights.is_unrestricted {
-            let left = rules.options.quota.left(store, login).await;
-            self.recipients_left = left.map_err(trouble)?;
+            let terms = SendingTerms::of(store, login).await.map_err(trouble)?;
+            // The upper bound matters after the clock was set back.
+            let was_stopped = (connected_at..=store.now()).contains(&terms.stopped_at);
+            if was_stopped && identity.proof() == Proof::Password {
+                return Err(STOPPED);
+            }
+            let mut quota = rules.options.quota;
+            quota.sending_limit = terms.sending_limit.unwrap_or(quota.sending_limit);
+            self.recipients_left = quota.left(store, login).await.map_err(trouble)?;
+            self.quota = Some(quota);
         }
         self.rights = Some(Box::new(rights));
         self.check_room(0)
@@ -156,21 +172,32 @@ impl Submission {
         self.forward.as_ref().map_or(Ok(()), |forward| forward.check_signatures(auth))
     }
 
-    /// Counts the message against the sending limit, when committed with it.
-    pub fn charge(&self, rules: &Rules, store: &Store, count: usize) -> Option<Statement> {
-        let rights = self.recipients_left.and(self.rights.as_ref())?;
-        Some(rules.options.quota.spend(&rights.login, count, store.now()))
+    /// Counts the message against the login's limits, when committed with it.
+    pub fn charge(&self, rules: &Rules, store: &Store, envelope: &Envelope) -> Transaction {
+        let mut writes = Transaction::default();
+        let (Some(quota), Some(rights)) = (self.quota, &self.rights) else { return writes };
+        if self.recipients_left.is_some() {
+            writes.push(quota.spend(&rights.login, envelope.recipients.len(), store.now()));
+        }
+        let outside = envelope.addresses().filter(|to| !rules.site.is_local(to.domain())).count();
+        // Strangers decide how much an agent forwards.
+        let counted = if self.is_forward() { 0 } else { outside };
+        writes.push(sending::count(&rights.login, counted, store.now()));
+        writes
     }
 
     /// The members of `origin` that are known here.
     pub fn origin(&self, client: &Client) -> Origin {
-        if self.is_forward() {
-            let login = client.login().map(str::to_owned);
-            let forwarded_by = login.or_else(|| client.address.map(|address| address.to_string()));
-            return Origin { forwarded_by, ..Origin::default() };
-        }
         let identity = client.identity.as_ref();
+        let login = identity.map(|identity| identity.login.to_string());
+        if self.is_forward() {
+            let name = client.login().map(str::to_owned);
+            let login = login.filter(|login| Some(login) != name.as_ref());
+            let forwarded_by = name.or_else(|| client.address.map(|address| address.to_string()));
+            return Origin { forwarded_by, login, ..Origin::default() };
+        }
         Origin {
+            login: login.filter(|login| identity.is_some_and(|it| it.name != *login)),
             auth_method: client.method.or(self.is_relayed.then_some(AuthMethod::Mynetworks)),
             auth_mechanism: identity.and_then(|identity| identity.mechanism).map(str::to_owned),
             auth_identity: identity.map(|identity| identity.name.clone()),

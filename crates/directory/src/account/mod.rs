@@ -14,7 +14,9 @@ mod password;
 pub mod quota;
 pub mod removed;
 pub mod senders;
+pub mod sending;
 pub mod session;
+mod shared_failures;
 mod throttle;
 pub mod token;
 

@@ -79,7 +79,7 @@ impl PasswordHash {
         self.scheme() == "argon2id"
     }
 
-    pub(super) fn as_str(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         &self.0
     }
 }

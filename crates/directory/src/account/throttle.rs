@@ -1,12 +1,14 @@
-//! Slows down the guessing of passwords, in this process's memory.
+//! Slows down the guessing of passwords, by this process's counts and those that the others share.
 //!
 //! A client may fail `MAX_LOGIN_FAILURES` times. Once an account has seen as many failures from all
 //! clients together, each may try it only if it has no failure itself. So a crowd of guessers gets
 //! one guess each, and the owner is never refused for what others did. A client that has logged in
 //! to an account is counted apart for it, lest a neighbour behind the same address lock it out.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -15,15 +17,20 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use pepsi_config::options;
-use pepsi_store::later;
+use pepsi_store::hash::hex_digest;
+use pepsi_store::{Store, later};
 use tokio::time::{Instant, sleep_until};
 
 use super::Login;
+use super::shared_failures::{Failures, SharedFailures};
 
 const CAPACITY: u64 = 50_000;
 
 /// Every failure takes this long, so that the cost of a hash does not tell who has an account.
 const FAILURE_TIME: Duration = Duration::from_secs(1);
+
+/// For so long the other processes know that a client has logged in to an account.
+const PROOF_MEMORY: Duration = Duration::from_hours(30 * 24);
 
 options! {
     #[derive(Debug, Clone, Copy)]
@@ -36,9 +43,10 @@ options! {
 }
 
 pub struct Throttle {
-    failures: Mutex<Cache<Key, Failures>>,
-    /// Apart from `failures`, so that strangers cannot crowd these out.
-    proven: Cache<Key, ()>,
+    failures: Mutex<Cache<String, Failures>>,
+    /// When each proof was last shared. Apart from `failures`, so that strangers cannot crowd these out.
+    proven: Cache<String, Timestamp>,
+    shared: Arc<SharedFailures>,
 }
 
 pub enum Attempt<T> {
@@ -47,17 +55,28 @@ pub enum Attempt<T> {
     Throttled,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
-    Client(Option<IpNet>),
-    Account(Login),
-    Pair(Option<IpNet>, Login),
+/// Under which names an attempt is counted. They are digests, as people type passwords for logins.
+struct Slots {
+    client: String,
+    account: String,
+    pair: String,
+    proof: String,
+    /// What the other processes have counted under them.
+    elsewhere: HashMap<String, usize>,
 }
 
-#[derive(Clone, Copy)]
-struct Failures {
-    count: usize,
-    until: Timestamp,
+impl Slots {
+    fn new(client: Option<IpAddr>, login: &Login) -> Self {
+        let network = client.map(|ip| IpNet::new_assert(ip, if ip.is_ipv4() { 32 } else { 64 }));
+        let network = network.map(|network| network.trunc().to_string()).unwrap_or_default();
+        Self {
+            client: hex_digest(&format!("client {network}")),
+            account: hex_digest(&format!("account {login}")),
+            pair: hex_digest(&format!("pair {network} {login}")),
+            proof: hex_digest(&format!("proof {network} {login}")),
+            elsewhere: HashMap::new(),
+        }
+    }
 }
 
 impl Throttle {
@@ -67,13 +86,16 @@ impl Throttle {
         options: ThrottleOptions,
         client: Option<IpAddr>,
         login: &Login,
-        now: Timestamp,
+        store: &Store,
         check: impl Future<Output = Result<Option<T>, E>>,
     ) -> Result<Attempt<T>, E> {
         let deadline = Instant::now() + FAILURE_TIME;
-        let network = client.map(|ip| IpNet::new_assert(ip, if ip.is_ipv4() { 32 } else { 64 }));
-        let network = network.map(|network| network.trunc());
-        let judge = |is_right| self.judge(options, network, login, now, is_right);
+        let now = store.now();
+        let mut slots = Slots::new(client, login);
+        let Slots { client, account, pair, proof, .. } = &slots;
+        slots.elsewhere = self.shared.read(store, [client, account, pair, proof]).await;
+        let share = |slot, failures| self.shared.save(store, slot, failures);
+        let judge = |is_right| self.judge(options, &slots, now, is_right, share);
         let attempt = if judge(None) {
             // Judged again, since parallel connections have all got this far.
             match check.await? {
@@ -88,35 +110,44 @@ impl Throttle {
         Ok(attempt)
     }
 
-    /// Whether the client may try. If so, notes the result, once there is one.
+    /// Whether the client may try. If so, notes and shares the result, once there is one.
     fn judge(
         &self,
         options: ThrottleOptions,
-        network: Option<IpNet>,
-        login: &Login,
+        slots: &Slots,
         now: Timestamp,
         is_right: Option<bool>,
+        share: impl Fn(String, Failures),
     ) -> bool {
+        let Slots { client, account, pair, proof, elsewhere } = slots;
         let failures = self.failures.lock();
-        let count = |key: &Key| failures.get(key).filter(|f| now < f.until).map_or(0, |f| f.count);
-        let (pair, account) = (Key::Pair(network, login.clone()), Key::Account(login.clone()));
+        let here =
+            |slot: &String| failures.get(slot).filter(|f| now < f.until).map_or(0, |f| f.count);
+        let count = |slot: &String| here(slot) + elsewhere.get(slot).unwrap_or(&0);
         let limit = options.max_login_failures.get();
-        let (own, limit) = match self.proven.get(&pair) {
-            Some(()) => (pair.clone(), limit),
-            None => (Key::Client(network), if count(&account) < limit { limit } else { 1 }),
+        let shared_at = self.proven.get(proof);
+        let (own, limit) = if shared_at.is_some() || elsewhere.contains_key(proof) {
+            (pair, limit)
+        } else {
+            (client, if count(account) < limit { limit } else { 1 })
         };
-        if count(&own) >= limit {
+        if count(own) >= limit {
             return false;
         }
         match is_right {
-            Some(true) => self.proven.insert(pair, ()),
+            Some(true) if shared_at.is_none_or(|at| later(at, PROOF_MEMORY / 30) < now) => {
+                self.proven.insert(proof.clone(), now);
+                share(proof.clone(), Failures { count: 0, until: later(now, PROOF_MEMORY) });
+            }
             Some(false) => {
                 let until = later(now, options.login_failure_memory);
-                for key in [own, account] {
-                    failures.insert(key.clone(), Failures { count: count(&key) + 1, until });
+                for slot in [own, account] {
+                    let counted = Failures { count: here(slot) + 1, until };
+                    failures.insert(slot.clone(), counted);
+                    share(slot.clone(), counted);
                 }
             }
-            None => {}
+            Some(true) | None => {}
         }
         true
     }
@@ -124,11 +155,11 @@ impl Throttle {
 
 impl Default for Throttle {
     fn default() -> Self {
-        Self { failures: Mutex::new(bounded()), proven: bounded() }
+        Self { failures: Mutex::new(bounded()), proven: bounded(), shared: SharedFailures::new() }
     }
 }
 
-fn bounded<V: Clone + Send + Sync + 'static>() -> Cache<Key, V> {
+fn bounded<V: Clone + Send + Sync + 'static>() -> Cache<String, V> {
     Cache::builder().max_capacity(CAPACITY).eviction_policy(EvictionPolicy::lru()).build()
 }
 
@@ -144,9 +175,9 @@ mod tests {
         };
         let (throttle, ada) = (Throttle::default(), Login("ada".into()));
         let may_try = |host: u8, second, is_right| {
-            let client = Some(IpAddr::from([192, 0, 2, host]).into());
+            let slots = Slots::new(Some(IpAddr::from([192, 0, 2, host])), &ada);
             let now = Timestamp::from_second(second).unwrap();
-            throttle.judge(options, client, &ada, now, Some(is_right))
+            throttle.judge(options, &slots, now, Some(is_right), |_, _| ())
         };
         assert_eq!([false, false, true].map(|right| may_try(1, 0, right)), [true, true, false]);
         assert_eq!([false, true].map(|right| may_try(2, 0, right)), [true, false]);

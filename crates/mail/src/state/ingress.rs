@@ -41,6 +41,9 @@ pub struct Origin {
     /// `auth_method`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forwarded_by: Option<String>,
+    /// The login under which the client's rights are kept, if it gave another name or spelling.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<String>,
     pub authserv_id: String,
     /// The body of our `Authentication-Results` field after the authserv-id.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,6 +51,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// The login that submitted or forwarded it. For an agent without one, that is its address.
+    pub fn account_login(&self) -> Option<&str> {
+        self.login.as_deref().or(self.auth_identity.as_deref()).or(self.forwarded_by.as_deref())
+    }
+
     /// The domain of the envelope sender that the client gave, if SPF was checked for one.
     pub fn checked_domain(&self) -> Option<&str> {
         self.ar_results.as_ref()?.split([' ', ';']).find_map(|it| it.strip_prefix("smtp.mailfrom="))

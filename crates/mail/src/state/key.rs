@@ -17,6 +17,8 @@ pub const BLOCKED_BY: Key<Blocks> = Key::new("sender_blocked_by");
 /// It was held as junk or as unproven, and somebody has released it.
 pub const JUNK_RELEASED: Key<bool> = Key::new("junk_released");
 pub const SPAM_FILTER: Key<SpamScore> = Key::new("spam_filter");
+/// It is held with the other mail of an account, or has been released from that singly.
+pub const ACCOUNT_HOLD: Key<AccountHold> = Key::new("account_hold");
 
 pub const BOUNCE: Key<Bounce> = Key::new("bounce");
 /// On mail that a stage wrote: where our own reports on it start.

@@ -5,6 +5,21 @@ use std::ops::Not;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+/// Whose mail a message is held with, and why.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccountHold {
+    /// It stands for the account, and outlasts a rename.
+    pub id: String,
+    pub login: String,
+    pub reason: String,
+}
+
+impl std::fmt::Display for AccountHold {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the mail of {} is held: {}", self.login, self.reason)
+    }
+}
+
 /// What a milter said and did.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Milter {

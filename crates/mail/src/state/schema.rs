@@ -40,6 +40,7 @@ known_keys! {
     JUNK JUNK_RELEASED SPAM_FILTER
     DISTRIBUTION LIST_COPY
     NEXT_HOP
+    ACCOUNT_HOLD
     SECURE COPIES
     BLOCKED_BY
 }
@@ -54,7 +55,7 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
         "origin" => {
             "remote_ip helo esmtp smtputf8 body_8bit declared_size tls listener reverse_dns iprev \
              auth_method auth_mechanism auth_identity auth_authzid from_bound trusted_relay \
-             forwarded_by authserv_id ar_results"
+             forwarded_by login authserv_id ar_results"
         }
         "origin.tls" => "version cipher sni",
         "origin.listener" => "local_addr mode",
@@ -72,6 +73,7 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
         "dot_forward" => "kept done",
         "list" => "address id role reference",
         "list_application" => "address name digest",
+        "account_hold" => "id login reason",
         "srs" => "original",
         "milter" => {
             "stage verdict version elapsed_ms actions reply_code quarantine_reason \

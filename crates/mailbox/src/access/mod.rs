@@ -241,7 +241,7 @@ impl Connection {
             };
             Ok(account::find(store, &login).await?.zip(stamp).zip(Some(verified)))
         };
-        let attempt = throttle.attempt(self.arrival.throttle, client, &login, store.now(), verify);
+        let attempt = throttle.attempt(self.arrival.throttle, client, &login, store, verify);
         let ((account, stamp), verified) = match attempt.await.map_err(outage)? {
             Attempt::Passed(proof) => proof,
             Attempt::Failed => return Err(LoginFailure::Wrong),

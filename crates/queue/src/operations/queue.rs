@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use pepsi_config::{StageName, choice};
+use pepsi_directory::account::Login;
 use pepsi_operation::{
     Call, Failure, Input, Many, Needs, Notice, Operation, Part, Route, part, request,
 };
@@ -23,7 +24,7 @@ use crate::{AddressFilter, Change, Selection, StatusFilter};
 const CHANGE_TIME: Duration = Duration::from_secs(15);
 const LISTED_REFUSALS: usize = 100;
 
-const FILTERS: &[&str] = &["stage", "status", "held", "from", "to", "older_than"];
+const FILTERS: &[&str] = &["stage", "status", "held", "from", "to", "login", "older_than"];
 
 request! {
     /// A message must meet every condition that is given.
@@ -38,6 +39,8 @@ request! {
         pub from: Option<AddressFilter>,
         /// An address or an @domain.
         pub to: Option<AddressFilter>,
+        /// The login that submitted it, or with whose mail it is held.
+        pub login: Option<Login>,
         /// Only messages that arrived longer ago.
         pub older_than: Option<Duration>,
         /// Only higher ids. Pass the `next` of the answer before.
@@ -49,7 +52,8 @@ request! {
 
 impl From<Filters> for Selection {
     fn from(filters: Filters) -> Self {
-        let Filters { id, stage, status, held, from, to, older_than, after, up_to } = filters;
+        let Filters { id, stage, status, held, from, to, login, older_than, after, up_to } =
+            filters;
         let ids = id.0.into_iter().collect();
         Self {
             ids,
@@ -58,6 +62,7 @@ impl From<Filters> for Selection {
             is_held: held,
             from,
             to,
+            login,
             older_than,
             after,
             up_to,

@@ -92,7 +92,7 @@ async fn check(
         Ok(verified.map_err(outage)?.map(|verified| (login, verified.app_password)))
     };
     let limits = listener.server.throttle;
-    let attempt = shared.logins.attempt(limits, client, &typed, store.now(), verify);
+    let attempt = shared.logins.attempt(limits, client, &typed, store, verify);
     let (login, app_password) = match attempt.await? {
         Attempt::Passed(passed) => passed,
         Attempt::Failed => return Err(WRONG),

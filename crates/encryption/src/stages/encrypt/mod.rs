@@ -200,6 +200,7 @@ impl Stage for Encrypt {
     fn properties(&self) -> Properties<'_> {
         Properties {
             stops: Some(Stops::Leaving),
+            writes_to_recipients: true,
             prepare: Some(self.keyring.secret()),
             ..Properties::NONE
         }

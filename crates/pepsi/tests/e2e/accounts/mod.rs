@@ -5,6 +5,7 @@ mod columns;
 mod maildirs;
 mod removal;
 mod rename;
+mod stolen;
 
 use serde_json::Value;
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use pepsi_config::{StageName, Value};
+use pepsi_directory::account::Login;
 use pepsi_operation::progress::Progress;
 use pepsi_operation::{Installation, Many, Needs, Operation, Run, say};
 use pepsi_pipeline::operator::Action;
@@ -92,6 +93,9 @@ pub struct Flags {
     /// Only messages with a recipient that is this address or at this @domain
     #[arg(long, value_name = "RECIPIENT", value_parser = AddressFilter::from_text)]
     to: Option<AddressFilter>,
+    /// Only messages that this login submitted, or that are held with its mail
+    #[arg(long, value_parser = Login::from_text)]
+    login: Option<Login>,
     /// Only messages that arrived longer ago than this, such as 4h
     #[arg(long, value_name = "AGE", value_parser = Duration::from_text)]
     older_than: Option<Duration>,
@@ -133,6 +137,7 @@ impl Flags {
             held: self.held.then_some(true),
             from: self.from.clone(),
             to: self.to.clone(),
+            login: self.login.clone(),
             older_than: self.older_than,
             after: None,
             up_to: None,
