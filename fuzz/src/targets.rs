@@ -10,6 +10,7 @@ mod milter;
 mod mime;
 mod proxy;
 mod relay;
+mod report;
 mod session;
 mod spf;
 mod srs;
@@ -26,6 +27,7 @@ pub const TARGETS: &[crate::Target] = &[
     mime::TARGET,
     proxy::TARGET,
     relay::TARGET,
+    report::TARGET,
     session::TARGET,
     spf::TARGET,
     srs::TARGET,

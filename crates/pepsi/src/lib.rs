@@ -12,6 +12,7 @@ pub const SUBJECTS: &[fn(&mut Registry)] = &[
     pepsi_routing::register,
     pepsi_delivery::register,
     pepsi_signing::register,
+    pepsi_reports::register,
     pepsi_gates::register,
     pepsi_lists::register,
     pepsi_encryption::register,

@@ -64,6 +64,11 @@ impl ConfiguredStage {
         if let Some(outcome) = blocking::apply(message, context) {
             return Ok(outcome);
         }
+        if let Some(reading) = crate::report_reader::take(message, context)
+            && let Some(outcome) = reading.await?
+        {
+            return Ok(outcome);
+        }
         if let Some(stops) = self.properties().stops
             && let Some(holder) = context.pipeline.junk_holder()
             && let Some(outcome) = holder.take(self, stops, message, context).await?

@@ -122,6 +122,10 @@ const MIGRATIONS: &[Migration] = &[
         table("sending_event").expiring("login, kind, item").not_for_explain(),
         table("login_throttle").expiring("slot, process").not_for_explain()
     ),
+    migration!(
+        "0042_received_reports",
+        table("received_report").expiring("digest, sender").not_for_explain()
+    ),
 ];
 
 pub(crate) fn tables() -> impl Iterator<Item = &'static Table> {

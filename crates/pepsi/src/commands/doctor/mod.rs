@@ -9,6 +9,7 @@ mod clients;
 mod database;
 mod dns;
 mod permissions;
+mod reports;
 mod web;
 
 use std::io;
@@ -86,6 +87,7 @@ async fn examine(mut all: Configuration, timeout: Duration) -> Result<Vec<Findin
     let us = Presence::of(pipeline, keys::all(pipeline, store.as_ref()).await?)?;
     let mut checks = dns::checks(&us, &pipeline.dns, timeout);
     checks.extend(web::checks(&us, pipeline));
+    checks.extend(store.iter().flat_map(|it| reports::checks(&us, pipeline, it, timeout / 2)));
     checks.extend(clients::checks(&us, &pipeline.dns));
     checks.extend(services.ingress.endpoints().map(listener));
     checks.extend(pipeline.peers().chain(services.ingress.peers(&pipeline.dns)).map(peer));
