@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use pepsi_directory::account::app_password::{self, AppPassword};
+use pepsi_directory::account::second_factor::demand;
 use pepsi_directory::account::{Account, Login};
 use pepsi_operation::{
     Call, Confirm, Failure, Notice, Operation, Question, Route, Sort, Verbatim, request,
@@ -82,6 +83,8 @@ request! {
         pub name: AppName,
         /// The account's main password. An operator leaves it empty.
         pub password: Verbatim,
+        /// For one's own account, if it has a second factor.
+        pub code: Option<String>,
     }
 }
 
@@ -114,6 +117,13 @@ impl Operation for Add {
         if others.len() >= MOST_PER_ACCOUNT {
             let text = format!("An account has at most {MOST_PER_ACCOUNT} application passwords.");
             return Err(Failure::invalid(text));
+        }
+        // Last, since a code counts once.
+        if call.user().is_ok_and(|user| user.login == account.login) {
+            if demand::is_unmet(&call.store, &account).await? {
+                return Err(Failure::forbidden("First set up a second factor."));
+            }
+            call.check_code(self.code.as_deref()).await?;
         }
         let app_password = match app_password::create(&call.store, &account, &name).await {
             Err(Error::Guard) => {

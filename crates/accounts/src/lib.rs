@@ -5,6 +5,7 @@ mod changes;
 mod commands;
 mod console;
 mod own_account;
+mod second_factor;
 mod settings;
 mod stages;
 mod stolen;
@@ -34,6 +35,7 @@ pub fn register(registry: &mut Registry) {
     app_passwords::register(registry);
     changes::register(registry);
     own_account::register(registry);
+    second_factor::register(registry);
     settings::register(registry);
     stolen::register(registry);
     tokens::register(registry);

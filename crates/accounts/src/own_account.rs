@@ -31,6 +31,8 @@ request! {
         password: Verbatim,
         new_password: Verbatim,
         new_password_again: Verbatim,
+        /// If the account has a second factor.
+        code: Option<String>,
     }
 }
 
@@ -47,6 +49,7 @@ impl Operation for ChangePassword {
         let hash = hash.map_err(|why| {
             Failure::invalid(format!("Choose another password: {why}.")).at("new_password")
         })?;
+        call.check_code(self.code.as_deref()).await?;
         call.set_object(&call.user()?.address);
         let remark = crate::users::set_password(call, &call.user()?.login, &hash).await?;
         Ok(Notice::new(format!("The password is changed. Log in with the new one.{remark}")))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pepsi_directory::account::Login;
 use pepsi_directory::account::token::{self, Token};
-use pepsi_operation::{Call, Failure, Notice, Operation, Route, request};
+use pepsi_operation::{Call, Confirm, Failure, Notice, Operation, Question, Route, Sort, request};
 use pepsi_pipeline::Registry;
 use pepsi_store::{Error, later};
 use serde::Serialize;
@@ -21,7 +21,9 @@ pub fn register(registry: &mut Registry) {
 
 request! {
     /// Lists the tokens.
-    pub struct List {}
+    pub struct List {
+        pub sort: Option<Sort>,
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -46,7 +48,11 @@ impl Operation for List {
         let row = |Token { name, login, is_read_only: read_only, created_at, expires_at }| {
             TokenRow { name, login: login.to_string(), read_only, created_at, expires_at }
         };
-        Ok(Tokens { tokens: managed_tokens(call).await?.into_iter().map(row).collect() })
+        let mut tokens = managed_tokens(call).await?.into_iter().map(row).collect();
+        if let Some(sort) = self.sort {
+            sort.apply(&mut tokens)?;
+        }
+        Ok(Tokens { tokens })
     }
 }
 
@@ -107,12 +113,12 @@ impl Operation for Create {
 
     async fn run(self, call: &Call) -> Result<NewToken, Failure> {
         if self.lifetime == Some(Duration::ZERO) {
-            return Err(Failure::invalid("the lifetime must be longer than 0"));
+            return Err(Failure::invalid("the lifetime must be longer than 0").at("lifetime"));
         }
         let created_at = call.store.now();
         let token = Token {
             name: self.name.0,
-            login: holder(call, &self.user).await?,
+            login: holder(call, &self.user).await.map_err(|it| it.at("user"))?,
             is_read_only: self.read_only,
             created_at,
             expires_at: self.lifetime.map(|lifetime| later(created_at, lifetime)),
@@ -121,7 +127,7 @@ impl Operation for Create {
         match token.create(&call.store).await {
             Err(Error::Guard) => {
                 holder(call, &self.user).await?;
-                Err(Failure::invalid(format!("the token {name} exists already")))
+                Err(Failure::invalid(format!("the token {name} exists already")).at("name"))
             }
             text => {
                 let notice = Notice::new(format!("Made the token {name} for {}.", token.login));
@@ -138,20 +144,36 @@ request! {
     }
 }
 
+impl Confirm for Revoke {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let Self { name } = self;
+        let token = managed_tokens(call).await?.into_iter().find(|it| it.name == name);
+        let login = token.ok_or_else(|| no_token(&name))?.login;
+        let text = format!("The program that has it can no longer act as {login}.");
+        Ok(Question::new(format!("Revoke the token {name}?"), text, "Revoke it"))
+    }
+}
+
 impl Operation for Revoke {
     const ROUTE: Route = Route::post("/tokens/revoke").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let Self { name } = self;
-        let absent = Failure::not_found(format!("there is no token {name}"));
-        if !call.is_operator() && managed_tokens(call).await?.iter().all(|it| it.name != name) {
-            return Err(absent);
+        match managed_tokens(call).await?.iter().find(|it| it.name == name) {
+            Some(token) => drop(holder(call, &token.login).await?),
+            // It may have expired.
+            None if call.is_operator() => {}
+            None => return Err(no_token(&name)),
         }
         match call.store.execute(token::revoke(&name)).await {
-            Err(Error::Guard) => return Err(absent),
+            Err(Error::Guard) => return Err(no_token(&name)),
             result => result?,
         };
-        Ok(Notice::new(format!("Revoked {name}.")))
+        Ok(Notice::new(format!("Revoked the token {name}.")))
     }
+}
+
+fn no_token(name: &str) -> Failure {
+    Failure::not_found(format!("there is no token {name}"))
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use http::StatusCode;
 use pepsi_directory::Directory;
 use pepsi_directory::account::session::Proof;
-use pepsi_directory::account::{Account, Attempt, Login, Throttle, ThrottleOptions};
+use pepsi_directory::account::{Account, Attempt, Bearer, Login, Throttle, ThrottleOptions};
 use pepsi_mail::{Address, Domain};
 use pepsi_pipeline::{Intake, Pipeline, Registry, Site};
 use pepsi_store::Store;
@@ -27,6 +27,8 @@ pub struct Call {
     pub(crate) intake: Option<Intake>,
     /// The name of the API token that it came with.
     pub token: Option<String>,
+    /// Or the secret of its session in the console.
+    pub session: Option<Bearer>,
     pub(crate) managed: OnceLock<ManagedAddresses>,
     /// What the log of changes says that it is about.
     pub(crate) object: Mutex<Option<String>>,
@@ -59,6 +61,7 @@ impl Call {
             remote: Some((user, passwords)),
             intake: Some(intake),
             token: None,
+            session: None,
             managed: OnceLock::new(),
             object: Mutex::default(),
         }
@@ -87,7 +90,7 @@ impl Call {
     }
 
     /// Before [`Call::managed`] is first asked, or a limited operator manages nothing.
-    pub(crate) async fn read_managed(&self) -> Result<(), Failure> {
+    pub async fn read_managed(&self) -> Result<(), Failure> {
         if let (Some((user, _)), None) = (&self.remote, self.managed.get()) {
             let pipeline = self.pipeline()?;
             let managed = ManagedAddresses::of(user, Directory::new(&pipeline, &self.store)).await;
@@ -191,6 +194,11 @@ impl Call {
     pub async fn check_password(&self, password: &str) -> Result<(), Failure> {
         let (user, check) = self.account()?;
         check.prove(&self.store, &user.login, password).await.map(drop)
+    }
+
+    /// Fails if the caller has a second factor, and this is no code of it. Check a password first.
+    pub async fn check_code(&self, code: Option<&str>) -> Result<(), Failure> {
+        crate::check_code(&self.store, self.user()?, code).await
     }
 
     /// The route must say [`Needs::Pipeline`](crate::Needs::Pipeline), as for [`Call::pipeline`].

@@ -67,6 +67,8 @@ impl Call {
 
 fn shorten(notice: &str) -> String {
     let line = clean(notice.lines().next().unwrap_or_default());
+    // Advice on commands is no part of what was done.
+    let line = line.find(". `").map_or(&*line, |end| &line[..=end]);
     let words = line.split(' ').map(|word| if word.contains("://") { "(a link)" } else { word });
     Vec::from_iter(words).join(" ").chars().take(MAX_SUMMARY_CHARS).collect()
 }

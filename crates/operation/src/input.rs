@@ -165,5 +165,6 @@ impl Input {
 }
 
 fn is_secret(name: &str) -> bool {
-    ["password", "passphrase", "passcode", "secret"].iter().any(|word| name.contains(word))
+    name == "code"
+        || ["password", "passphrase", "passcode", "secret"].iter().any(|word| name.contains(word))
 }

@@ -53,6 +53,7 @@ impl Installation {
             remote: None,
             intake,
             token: None,
+            session: None,
             managed: Default::default(),
             object: Default::default(),
         })

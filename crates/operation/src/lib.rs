@@ -2,6 +2,7 @@
 
 mod call;
 pub mod change_log;
+mod code;
 mod command;
 mod confirm;
 pub mod data_dir;
@@ -21,6 +22,7 @@ mod sort;
 mod typed;
 
 pub use call::{Call, PasswordCheck};
+pub use code::check_code;
 pub use command::{Command, Rewrapping, Run, operator};
 pub use confirm::{Confirm, Question};
 pub use failure::Failure;

@@ -126,6 +126,7 @@ const MIGRATIONS: &[Migration] = &[
         "0042_received_reports",
         table("received_report").expiring("digest, sender").not_for_explain()
     ),
+    migration!("0043_second_factor", table("second_factor").expiring("login")),
 ];
 
 pub(crate) fn tables() -> impl Iterator<Item = &'static Table> {

@@ -37,7 +37,8 @@ impl Run for Command {
     async fn run(self, site: &Installation) -> Result<()> {
         match self {
             Self::Add(Named { login, name }) => {
-                let add = Add { login: Some(login), name, password: Verbatim(String::new()) };
+                let add =
+                    Add { login: Some(login), name, password: Verbatim(String::new()), code: None };
                 Ok(say!("{}", site.run(add).await?.app_password)?)
             }
             Self::List { login, json } => {

@@ -44,7 +44,7 @@ impl Run for Command {
                 let made = installation.run(Create { name, user, read_only, lifetime }).await?;
                 Ok(say!("{}", made.token)?)
             }
-            Self::List { json } => list(installation.run(List {}).await?.tokens, json),
+            Self::List { json } => list(installation.run(List { sort: None }).await?.tokens, json),
             Self::Revoke { name } => {
                 Ok(say!("{}", installation.run(Revoke { name }).await?.notice)?)
             }

@@ -45,6 +45,9 @@ pub enum Command {
     /// Manage the further passwords that an account has for single mail clients
     #[command(subcommand)]
     AppPassword(super::app_password::Command),
+    /// See, demand and reset second factors for the console
+    #[command(subcommand)]
+    SecondFactor(super::second_factor::Command),
     /// Give an account another login or address, with all its mail, keys and settings
     Rename {
         #[arg(value_parser = Login::from_text)]
@@ -145,6 +148,7 @@ impl Run for Command {
             }
             Self::AppPassword(command) => return command.run(site).await,
             Self::Stolen(command) => return command.run(site).await,
+            Self::SecondFactor(command) => return command.run(site).await,
             Self::Passwd(Named { login }) => passwd(site, login).await?,
             Self::Rename { login, new_login, address, no_alias } => {
                 site.run(Rename { login, new_login, address, no_alias }).await?.notice

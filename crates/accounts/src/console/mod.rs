@@ -4,12 +4,32 @@ use pepsi_web::console::{ConsolePages, MenuEntry, PageRoute};
 use pepsi_web::sources;
 
 use crate::vacation::operations as vacation;
-use crate::{app_passwords, own_account, settings};
+use crate::{app_passwords, changes, own_account, second_factor, settings, tokens};
 
 pub const PAGES: ConsolePages = ConsolePages {
     routes,
-    templates: sources!["account", "app_passwords", "new_app_password", "settings", "vacation"],
+    templates: sources![
+        "account",
+        "app_passwords",
+        "new_app_password",
+        "settings",
+        "vacation",
+        "changes",
+        "new_token",
+        "recovery_codes",
+        "second_factor",
+        "second_factors",
+        "tokens"
+    ],
     menu: &[
+        MenuEntry { place: 76, path: "/tokens", name: "Tokens", is_for_users: false },
+        MenuEntry {
+            place: 77,
+            path: "/users/second-factors",
+            name: "Second factors",
+            is_for_users: false,
+        },
+        MenuEntry { place: 78, path: "/changes", name: "Changes", is_for_users: false },
         MenuEntry { place: 80, path: "/vacation", name: "Vacation", is_for_users: true },
         MenuEntry { place: 90, path: "/settings", name: "Settings", is_for_users: true },
         MenuEntry { place: 100, path: "/account", name: "Account", is_for_users: true },
@@ -27,6 +47,18 @@ fn routes() -> Vec<PageRoute> {
         // A notice would pass through a cookie and the log, so the answer to this form is a page.
         PageRoute::page::<app_passwords::Add>("new_app_password"),
         PageRoute::confirmed_form::<app_passwords::Revoke>(),
+        PageRoute::page::<second_factor::Show>("second_factor"),
+        PageRoute::form::<second_factor::Begin>(),
+        PageRoute::page::<second_factor::Confirm>("recovery_codes"),
+        PageRoute::page::<second_factor::Renew>("recovery_codes"),
+        PageRoute::form::<second_factor::Remove>(),
+        PageRoute::page::<second_factor::operators::List>("second_factors"),
+        PageRoute::form::<second_factor::operators::SetDemand>(),
+        PageRoute::confirmed_form::<second_factor::operators::Reset>(),
+        PageRoute::page::<tokens::List>("tokens"),
+        PageRoute::page::<tokens::Create>("new_token"),
+        PageRoute::confirmed_form::<tokens::Revoke>(),
+        PageRoute::page::<changes::List>("changes"),
         settings,
         settings.with_form::<settings::Set>(),
         settings.with_form::<settings::Unset>(),

@@ -8,8 +8,9 @@ use std::time::Duration;
 use data_encoding::BASE32_NOPAD;
 use jiff::Timestamp;
 use pepsi_store::hash::hex_digest;
-use pepsi_store::{Error, Result, Statement, Store, Transaction, any_of, earlier, sql};
+use pepsi_store::{Result, Statement, Store, Transaction, any_of, earlier, sql};
 
+use super::bearer::random_bytes;
 use super::{Account, Login};
 
 const RANDOM_BYTES: usize = 15;
@@ -42,11 +43,7 @@ pub async fn list(store: &Store, login: &Login) -> Result<Vec<AppPassword>> {
 /// Stores one, and returns its text, which nothing can show again. Guarded: the name must be free, and
 /// the account must still have its password, lest a thief's outlast the change that shuts him out.
 pub async fn create(store: &Store, account: &Account, name: &str) -> Result<String> {
-    let mut bytes = [0; RANDOM_BYTES];
-    let filled = aws_lc_rs::rand::fill(&mut bytes);
-    filled.map_err(|_| Error::Unavailable("the system gives no random numbers".into()))?;
-    let letters = BASE32_NOPAD.encode(&bytes).to_lowercase();
-    let text = Vec::from_iter(letters.as_bytes().chunks(4).map(String::from_utf8_lossy)).join("-");
+    let text = random_text::<RANDOM_BYTES>()?;
     let login = account.login.as_str();
     let lock = "UPDATE account SET generation = generation WHERE login = $1 AND password_hash = $2";
     let insert = "INSERT INTO app_password (login, name, digest, created_at)
@@ -92,7 +89,13 @@ impl AppPassword {
     }
 }
 
+/// Such as `abcd-efgh`.
+pub(super) fn random_text<const BYTES: usize>() -> Result<String> {
+    let letters = BASE32_NOPAD.encode(&random_bytes::<BYTES>()?).to_lowercase();
+    Ok(Vec::from_iter(letters.as_bytes().chunks(4).map(String::from_utf8_lossy)).join("-"))
+}
+
 /// People type it on phones, so letter case, dashes and spaces do not count.
-fn digest(password: &[u8]) -> String {
+pub(super) fn digest(password: &[u8]) -> String {
     hex_digest(&String::from_utf8_lossy(password).replace(['-', ' '], "").to_ascii_lowercase())
 }

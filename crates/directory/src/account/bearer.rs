@@ -14,10 +14,7 @@ pub struct Bearer(String);
 
 impl Bearer {
     pub fn new() -> Result<Self> {
-        let mut bytes = [0; LENGTH];
-        let filled = aws_lc_rs::rand::fill(&mut bytes);
-        filled.map_err(|_| Error::Unavailable("the system gives no random numbers".into()))?;
-        Ok(Self(HEXLOWER.encode(&bytes)))
+        Ok(Self(HEXLOWER.encode(&random_bytes::<LENGTH>()?)))
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -39,7 +36,14 @@ impl Bearer {
     }
 
     /// What the database knows it by.
-    pub(super) fn digest(&self) -> String {
+    pub fn digest(&self) -> String {
         hex_digest(&self.0)
     }
+}
+
+pub(super) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let filled = aws_lc_rs::rand::fill(&mut bytes);
+    filled.map_err(|_| Error::Unavailable("the system gives no random numbers".into()))?;
+    Ok(bytes)
 }

@@ -13,6 +13,7 @@ mod networks;
 mod password;
 pub mod quota;
 pub mod removed;
+pub mod second_factor;
 pub mod senders;
 pub mod sending;
 pub mod session;

@@ -33,7 +33,7 @@ impl PasswordHash {
         Self("$none$".into())
     }
 
-    pub(super) fn is_none(&self) -> bool {
+    pub fn is_none(&self) -> bool {
         self.scheme() == "none"
     }
 

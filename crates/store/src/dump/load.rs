@@ -95,7 +95,9 @@ impl Load {
 /// Any command makes the schema, so its mere presence is no reason to refuse.
 async fn drop_unused_schema(session: &Session) -> Result<()> {
     let tables = schema::contents(session).await?.tables;
-    if let Some(used) = tables.iter().find(|table| table.rows > 0 && table.name != "counter") {
+    // A log alone tells of changes of which nothing is left.
+    let is_data = |name: &str| !["counter", "change_log"].contains(&name);
+    if let Some(used) = tables.iter().find(|table| table.rows > 0 && is_data(&table.name)) {
         let (name, rows) = (&used.name, used.rows);
         let reason =
             format!("the target database is not empty: its table {name} has {rows} row(s)");

@@ -225,7 +225,8 @@ pub async fn retire(store: &Store, name: &str, number: u32) -> Result<(), Error>
     let delete = "DELETE FROM secret WHERE name = $1 AND generation = $2
                   AND generation < (SELECT MAX(generation) FROM secret WHERE name = $1)
                   AND fingerprint NOT IN (SELECT wrapped_by FROM identity)
-                  AND NOT EXISTS (SELECT 1 FROM dkim_key WHERE wrapped_by = secret.fingerprint)";
+                  AND NOT EXISTS (SELECT 1 FROM dkim_key WHERE wrapped_by = secret.fingerprint)
+                  AND fingerprint NOT IN (SELECT wrapped_by FROM second_factor)";
     let is_replaced = |all: &[Generation]| all.iter().rev().skip(1).any(|it| it.number == number);
     match store.execute(sql!(delete, name, number).guarded()).await {
         Err(crate::Error::Guard) if is_replaced(&generations_of(store, name).await?) => {

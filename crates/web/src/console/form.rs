@@ -21,6 +21,7 @@ pub async fn ask(
     call: &Call,
     layout: &Layout<'_>,
 ) -> Result<Response, Failure> {
+    call.read_managed().await?;
     let question = question(call).await?;
     let mut fields = call.input.echo_all();
     fields.retain(|name, _| !name.starts_with("form_") && name != "back");

@@ -1,22 +1,26 @@
 //! Logging in and out, and the first page.
 
 use axum::Router;
+use axum::http::Method;
 use axum::response::Response;
 use axum::routing::{get, post};
 use pepsi_directory::account::{Bearer, Login, session};
-use pepsi_operation::Failure;
+use pepsi_operation::{Failure, check_code};
 use pepsi_pipeline::Intake;
 use serde_json::json;
 
 use super::cookie::Cookie;
+use super::filters::escape_in_url;
 use super::page::{self, Layout, redirect};
 use super::request::ConsoleRequest;
 
 pub fn routes() -> Router<Intake> {
     let refuse = |failure| page::refuse(&failure);
+    let code = async move |method, request| ask_code(method, request).await.unwrap_or_else(refuse);
     Router::new()
         .route("/", get(async move |request| home(request).await.unwrap_or_else(refuse)))
         .route("/login", get(async |request| form(request, None)).post(log_in))
+        .route("/login/code", get(code).post(code))
         .route("/logout", post(async move |request| log_out(request).await.unwrap_or_else(refuse)))
 }
 
@@ -52,8 +56,12 @@ async fn log_in(request: ConsoleRequest) -> Response {
         return page::refuse(&failure);
     }
     match open_session(&request).await {
-        Ok(secret) => {
-            let mut response = redirect(request.input.text("back"));
+        Ok((secret, needs_code)) => {
+            let mut response = if needs_code {
+                redirect(&with_back("/login/code", &request))
+            } else {
+                redirect(request.input.text("back"))
+            };
             Cookie::SESSION.set(&request, &mut response, secret.reveal());
             response
         }
@@ -61,16 +69,49 @@ async fn log_in(request: ConsoleRequest) -> Response {
     }
 }
 
-/// With a new secret, since somebody else may know the one before.
-async fn open_session(request: &ConsoleRequest) -> Result<Bearer, Failure> {
+/// With a new secret, since somebody else may know the one before. Tells if it waits for a code.
+async fn open_session(request: &ConsoleRequest) -> Result<(Bearer, bool), Failure> {
     let login: Login = request.input.required("login").map_err(|_| Failure::wrong_password())?;
     let (store, lifetime) = (request.intake.store(), request.options.session_lifetime);
     let proof = request.passwords.prove(store, &login, request.input.text("password")).await?;
     let secret = proof.open_session(store, lifetime).await?;
     close_session(request).await?;
+    let needs_code = session::awaiting_code(store, &secret).await?.is_some();
+    if !needs_code {
+        log_login(request, &login);
+    }
+    Ok((secret, needs_code))
+}
+
+/// The second step, for an account with a second factor.
+async fn ask_code(method: Method, request: ConsoleRequest) -> Result<Response, Failure> {
+    let store = request.intake.store();
+    let to_start = || Ok(redirect(&with_back("/login", &request)));
+    let Some(secret) = page::secret(&request) else { return to_start() };
+    let Some(user) = session::awaiting_code(store, &secret).await? else { return to_start() };
+    let here = page::local_path(request.input.text("back"));
+    let layout = Layout { request: &request, variables: json!({ "here": here }) };
+    if method != Method::POST {
+        return Ok(layout.show("login_code", json!({})));
+    }
+    page::check_form(&request)?;
+    if let Err(failure) = check_code(store, &user, Some(request.input.text("code"))).await {
+        return Ok(layout.show_with(&failure, "login_code", json!({})));
+    }
+    let secret = session::complete(store, &secret, request.options.session_lifetime).await?;
+    log_login(&request, &user.login);
+    let mut response = redirect(&here);
+    Cookie::SESSION.set(&request, &mut response, secret.reveal());
+    Ok(response)
+}
+
+fn with_back(path: &str, request: &ConsoleRequest) -> String {
+    format!("{path}?back={}", escape_in_url(&page::local_path(request.input.text("back"))))
+}
+
+fn log_login(request: &ConsoleRequest, login: &Login) {
     let client = request.client.address.map(|client| client.to_string());
     tracing::info!(client, %login, "logged in to the console");
-    Ok(secret)
 }
 
 async fn log_out(request: ConsoleRequest) -> Result<Response, Failure> {

@@ -13,6 +13,7 @@ pub(crate) mod rails;
 mod render;
 mod request;
 mod route;
+mod viewer;
 
 use std::sync::Arc;
 use std::time::Duration;

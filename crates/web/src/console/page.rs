@@ -15,8 +15,12 @@ use utoipa::ToSchema;
 use super::cookie::Cookie;
 use super::request::ConsoleRequest;
 use super::route::{self, PageRoute, View};
+use super::viewer::Viewer;
 use super::{draft, filters, form, render};
 use crate::templates::merge;
+
+/// Below it is all that is open to somebody who must have a second factor, and has none.
+const SECOND_FACTOR: &str = "/second-factor";
 
 pub async fn serve(route: PageRoute, request: ConsoleRequest) -> Response {
     let is_change = route.operation.route.is_change;
@@ -31,11 +35,19 @@ pub async fn serve(route: PageRoute, request: ConsoleRequest) -> Response {
         Ok(None) => return to_login(&request, &here, is_change).await,
         Err(error) => return refuse(&error.into()),
     };
-    let variables = json!({ "user": Caller::of(&user), "here": here });
+    let viewer = match Viewer::of(&user, &request).await {
+        Ok(viewer) => viewer,
+        Err(failure) => return refuse(&failure),
+    };
+    if viewer.lacks_second_factor && !route.operation.route.path.starts_with(SECOND_FACTOR) {
+        return redirect(SECOND_FACTOR);
+    }
+    let variables = json!({ "user": viewer, "here": here });
     let layout = Layout { request: &request, variables };
     let who = format!("{} in the console", user.login);
     let is_genuine = if is_change { check_form(&request) } else { Ok(()) };
     let mut call = request.call(user, who);
+    call.session = secret(&request);
     match is_genuine.and_then(|()| route.operation.admit(&call)) {
         Ok(()) => answer(route, &mut call, layout, &here).await,
         Err(failure) => layout.refuse(&failure),
@@ -61,6 +73,9 @@ pub struct Caller {
     login: String,
     address: String,
     admin: bool,
+    /// Those of a limited operator.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    domains: Vec<String>,
 }
 
 impl Caller {
@@ -69,6 +84,7 @@ impl Caller {
             login: user.login.to_string(),
             address: user.address.to_string(),
             admin: user.is_admin,
+            domains: user.domains.iter().map(ToString::to_string).collect(),
         }
     }
 }

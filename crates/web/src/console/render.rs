@@ -31,8 +31,17 @@ pub fn load_templates(registry: &Registry) {
     menu.sort_by_key(|entry| entry.place);
     let mut environment = filters::environment();
     environment.add_global("menu", Serde(&menu));
-    let frame: Sources =
-        sources!["chart", "question", "failure", "form", "layout", "login", "parts", "pieces"];
+    let frame: Sources = sources![
+        "chart",
+        "question",
+        "failure",
+        "form",
+        "layout",
+        "login",
+        "login_code",
+        "parts",
+        "pieces"
+    ];
     TEMPLATES.load(environment, registry, subjects.iter().map(|it| it.templates).chain([frame]));
 }
 

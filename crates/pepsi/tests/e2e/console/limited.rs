@@ -255,3 +255,46 @@ fn every_change_is_logged_once(engine: Engine) -> TestResult {
     assert_eq!(lea.get("/changes")?["changes"], json!([]));
     Ok(())
 }
+
+#[test]
+fn a_limited_operator_in_the_browser() -> TestResult {
+    let (site, lea) = start(Engine::default())?;
+    let server = &site.server;
+    lea.post("/app-passwords/add", &json!({ "login": SAM, "name": site::MARKUP }))?;
+    let browser = server.browse(LEA, "/")?;
+    let visit = |path: &str| browser.open(&format!("http://{}{path}", server.console_address()?));
+    let menu = "[...document.querySelectorAll('#menu a')].map(a => a.getAttribute('href'))";
+    let menu: Vec<String> = serde_json::from_value(browser.evaluate(menu)?)?;
+    assert!(menu.contains(&"/queue".into()) && !menu.contains(&"/overview".into()), "{menu:?}");
+    let session = server.log_in(LEA)?;
+    for path in &menu {
+        assert!(!session.page(path)?.contains(site::ADA), "{path}");
+    }
+    assert!(session.page("/account")?.contains("Operator of shop.test"));
+    let revoke =
+        session.post("/app-passwords/revoke", &[("login", SAM), ("name", site::MARKUP)])?;
+    assert!(revoke.text().contains("Revoke it"), "{}", revoke.text());
+
+    visit("/tokens")?;
+    browser.type_into("[name=name]", "shop\n")?;
+    assert!(browser.text(".error")?.contains("exists already"));
+    browser.type_into("[name=name]", &format!("{}-2", Browser::END))?;
+    browser.double_tap("#add")?;
+    let api = Api { token: browser.text("#token")?, ..lea };
+    browser.check_page("new-token")?;
+    assert_eq!(column(&api.get("/tokens")?["tokens"], "name"), ["shop", "shop-2"]);
+    visit("/tokens")?;
+    browser.check_page("tokens")?;
+    browser.click("[aria-label='Revoke shop-2']")?;
+    browser.click(".question button")?;
+    assert_eq!(browser.text("[role=status]")?, "Revoked the token shop-2.");
+    assert_eq!(api.send("GET", "/tokens", &Value::Null)?.0, 401);
+
+    visit("/changes")?;
+    assert!(browser.text("tbody tr")?.contains("Revoked the token shop-2."));
+    assert!(browser.text("table")?.contains(site::MARKUP));
+    browser.check_page("changes")?;
+    browser.type_into("[name=q]", "nothing like it\n")?;
+    assert_eq!(browser.text(".empty")?, "No change matches.");
+    Ok(())
+}

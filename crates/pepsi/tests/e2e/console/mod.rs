@@ -12,4 +12,5 @@ mod mailbox;
 mod overview;
 mod queue;
 mod scans;
+mod second_factor;
 mod site;

@@ -87,6 +87,12 @@ impl Session {
         Ok(self)
     }
 
+    /// With the cookie that `answer` has set, and the key of the forms at `path`.
+    pub fn continued(&self, answer: &Fetched, path: &str) -> TestResult<Self> {
+        let next = Self { cookie: cookie(answer), ..self.clone() };
+        Ok(Self { form_key: form_key(&next.get(path)?)?, ..next })
+    }
+
     pub fn get(&self, path: &str) -> TestResult<Fetched> {
         self.send(&format!("GET {path}"), "")
     }
