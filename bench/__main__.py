@@ -20,6 +20,7 @@ from . import (
     long_queue,
     mailboxes,
     pepsi,
+    spam,
 )
 from .loads import LOADS
 from .plan import Plan, say
@@ -35,6 +36,7 @@ BENCHMARKS: dict[str, tuple[Callable[[Plan], str], str]] = {
     "connections": (connections.table, "the memory of N idle connections"),
     "huge": (huge_mail.table, "the memory of N messages of 50 MiB at once"),
     "mailboxes": (mailboxes.table, "IMAP beside Dovecot, with N messages in a folder"),
+    "spam": (spam.table, "the spam filter beside bogofilter and rspamd; N messages learnt"),
     "hostile": (hostile.table, "the answer to bad input, and its cost"),
     "growth": (growth.table, "CPU time at ten and a hundred times the usual size; N messages"),
 }
@@ -77,7 +79,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--engine", nargs="+", action="extend", choices=pepsi.ENGINES, help="default: both")
     add("--messages", type=count, metavar="N", help="the benchmark's size; see below")
     add("--rounds", type=count, metavar="N", help="per server and load (default: 3)")
-    add("--corpus", type=Path, metavar="FOLDER", help="real mail for `mailboxes`, a file each")
+    add("--corpus", type=Path, metavar="FOLDER", help="mail for `mailboxes` and `spam`")
     add("--no-postfix", action="store_true", help="measure Pepsi alone, which needs no root")
     add("--quick", action="store_true", help="tiny sizes, and by default every benchmark")
     options = parser.parse_args()

@@ -7,6 +7,7 @@
 # PEPSI_TOOLS to choose the folder; delete it to fetch everything afresh.
 
 debian_packages=(
+    bogofilter-bdb
     bsd-mailx
     chromium
     chromium-driver
@@ -36,6 +37,7 @@ debian_packages=(
     python3-authres
     python3-dkim
     python3-nacl
+    redis-server # for rspamd's classifier
     rspamd
     shellcheck
     sieve-connect # a ManageSieve client

@@ -327,6 +327,7 @@ impl Admission {
             body_8bit: transaction.body_8bit,
             declared_size: transaction.declared_size,
             tls: self.client.tls.clone(),
+            listed_by: self.screen.listed_by(),
             listener: self.rules.listener.clone(),
             authserv_id: self.rules.site.hostname.to_string(),
             ..self.submission.origin(&self.client)

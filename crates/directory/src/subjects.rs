@@ -1,10 +1,12 @@
 //! What one subject may need to know of the addresses that another keeps.
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use pepsi_mail::Address;
+use pepsi_config::choice;
 use pepsi_mail::state::Blocks;
-use pepsi_pipeline::{Pipeline, Registry, Site};
-use pepsi_store::{Result, Store};
+use pepsi_mail::{Address, Envelope};
+use pepsi_pipeline::{Message, Pipeline, Registry, Site, async_trait};
+use pepsi_store::{Result, Store, Transaction};
 
 use crate::account::{Account, Login};
 
@@ -55,6 +57,60 @@ pub trait BlockLists: Send + Sync {
     /// The lists that name any of `senders`.
     fn naming<'a>(&self, senders: &'a [Address], store: &'a Store)
     -> BoxFuture<'a, Result<Blocks>>;
+}
+
+/// A subject that knows whose mail a user wants.
+#[async_trait]
+pub trait Correspondents: Send + Sync {
+    /// Those in `part` who have written to the message's author, or have admitted them. The message
+    /// must prove its author.
+    async fn who_knows_author(
+        &self,
+        message: &Message,
+        part: &Envelope,
+        store: &Store,
+    ) -> Result<Vec<Address>>;
+}
+
+/// A subject that learns from what users do with their mail.
+#[async_trait]
+pub trait Learner: Send + Sync {
+    /// The writes that keep `owner`'s verdict. A message may be cut after [`LEARNT_BYTES`].
+    async fn learn(
+        &self,
+        owner: &Address,
+        messages: Vec<Bytes>,
+        is_spam: bool,
+        occasion: Occasion,
+        store: &Store,
+    ) -> Transaction;
+
+    async fn knows_as_spam(&self, owner: &Address, message: Bytes, store: &Store) -> Result<bool>;
+}
+
+pub const LEARNT_BYTES: usize = 256 << 10;
+
+choice! {
+    /// How a verdict on a message was given.
+    pub enum Occasion {
+        /// Into the folder Junk, or out of it.
+        Moved = "moved",
+        /// The same, by somebody with whom the mailbox is shared.
+        Delegate = "delegate",
+        /// Held mail was released or deleted.
+        Held = "held",
+        Command = "command",
+        Answered = "answered",
+        /// It was read, and left in the inbox.
+        Kept = "kept",
+    }
+}
+
+impl Occasion {
+    /// The user has not said so.
+    pub fn is_implied(self) -> bool {
+        matches!(self, Self::Answered | Self::Kept)
+    }
 }
 
 /// See [`Lists::find`].

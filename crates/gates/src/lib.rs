@@ -16,7 +16,7 @@ mod stages;
 mod whitelist;
 
 use pepsi_directory::belongings::Keeper;
-use pepsi_directory::subjects::{BlockLists, Notifier};
+use pepsi_directory::subjects::{BlockLists, Correspondents, Notifier};
 use pepsi_operation::{Command, Operation};
 use pepsi_pipeline::job::{Schedule, Service};
 use pepsi_pipeline::{JunkHolder, Registry};
@@ -35,6 +35,7 @@ pub fn register(registry: &mut Registry) {
     registry.add::<&dyn BlockLists>(&block::Stored);
     registry.add::<&dyn JunkHolder>(&junk::Holder);
     registry.add::<&dyn Notifier>(&junk::Holder);
+    registry.add::<&dyn Correspondents>(&whitelist::correspondents::OwnLists);
     registry.add::<&dyn Keeper>(&belongings::Gates);
     registry.add(Command::group::<commands::held::Command>(
         "held",

@@ -10,6 +10,7 @@ mod envelope;
 mod expansion;
 mod header;
 mod mailboxes;
+pub mod mbox;
 pub mod mime;
 pub mod returned;
 pub mod spf;

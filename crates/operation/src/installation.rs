@@ -40,6 +40,10 @@ impl Installation {
             Needs::StoreAndFile => {
                 without_stages(self.read_site()?, self.open_store_before_reading().await?).await?
             }
+            Needs::NewStoreAndFile => {
+                let store = self.make_store_after(privileges::set_root_aside).await?;
+                without_stages(self.read_site()?, store).await?
+            }
             Needs::Pipeline => with_stages(self.open_pipeline().await?),
             Needs::PipelineAndNewStore => with_stages(self.open_pipeline_and_make_store().await?),
         };

@@ -9,6 +9,7 @@ pub mod data_dir;
 mod failure;
 mod input;
 mod installation;
+pub mod mail_files;
 mod multipart;
 mod openapi;
 mod operation;

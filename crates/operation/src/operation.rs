@@ -62,6 +62,8 @@ pub enum Needs {
     NewStore,
     /// The database, and root set aside for [`as_caller`](crate::privileges::as_caller).
     StoreAndFile,
+    /// The same, with the database made if need be.
+    NewStoreAndFile,
     /// [`Call::pipeline`] too.
     Pipeline,
     /// The same, with the database made if need be.

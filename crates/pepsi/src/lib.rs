@@ -13,6 +13,7 @@ pub const SUBJECTS: &[fn(&mut Registry)] = &[
     pepsi_delivery::register,
     pepsi_signing::register,
     pepsi_reports::register,
+    pepsi_spam::register,
     pepsi_gates::register,
     pepsi_lists::register,
     pepsi_encryption::register,

@@ -16,11 +16,18 @@ impl Store {
         let settings = Settings { data_dir: folder, database: None, ..original.clone() };
         let mut copy = Self::open(settings).await?;
         let shared = Arc::get_mut(&mut copy.0);
-        shared.ok_or_else(|| Error::Data("the copy is in use already".into()))?.is_copy = true;
-        if let Some(source) = open_if_there(original).await? {
+        let shared = shared.ok_or_else(|| Error::Data("the copy is in use already".into()))?;
+        shared.is_copy = true;
+        if let Some(source) = open_if_there(original).await?.map(Arc::new) {
+            shared.original = Some(Self::with(source.clone(), original.clone())?);
             copy.fill_from(&source).await?;
         }
         Ok(copy)
+    }
+
+    /// For reading a table that is too large to be copied. It is `self` unless that is a copy.
+    pub fn original(&self) -> &Self {
+        self.0.original.as_ref().unwrap_or(self)
     }
 
     /// Whether this is a rehearsal's copy, so that nothing may be done to the outside world.

@@ -99,6 +99,8 @@ struct Shared {
     latest_reading: AtomicI64,
     meters: Arc<Meters>,
     is_copy: bool,
+    /// Of a copy.
+    original: Option<Store>,
     counting: queue::Counting,
     loaded_headers: queue::LoadedHeaders,
     traffic: Mutex<Traffic>,
@@ -142,6 +144,7 @@ impl Store {
             body_ids: ids::Counter::new("body"),
             budgets: body::Budgets::new(settings.body_memory),
             is_copy: false,
+            original: None,
             counting: Default::default(),
             loaded_headers: Default::default(),
             traffic: Default::default(),

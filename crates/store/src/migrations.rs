@@ -127,6 +127,11 @@ const MIGRATIONS: &[Migration] = &[
         table("received_report").expiring("digest, sender").not_for_explain()
     ),
     migration!("0043_second_factor", table("second_factor").expiring("login")),
+    migration!(
+        "0044_spam",
+        table("spam_lesson").not_for_explain(),
+        table("spam_model").not_for_explain()
+    ),
 ];
 
 pub(crate) fn tables() -> impl Iterator<Item = &'static Table> {

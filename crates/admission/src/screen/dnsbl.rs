@@ -31,6 +31,8 @@ options! {
 pub enum Listing {
     /// By these lists.
     Blocked(String),
+    /// These lists name it, but not with enough weight.
+    Suspected(Vec<String>),
     Neutral,
     /// The allow lists that name it outweigh the block lists.
     Allowed,
@@ -84,8 +86,13 @@ impl Dnsbl {
         }
         match score {
             ..0 => Listing::Allowed,
-            _ if score + doubt < self.dnsbl_threshold.into() => Listing::Neutral,
-            _ => Listing::Blocked(blockers.join(", ")),
+            _ if score + doubt >= self.dnsbl_threshold.into() => {
+                Listing::Blocked(blockers.join(", "))
+            }
+            _ if score + doubt > 0 => {
+                Listing::Suspected(blockers.into_iter().map(Into::into).collect())
+            }
+            _ => Listing::Neutral,
         }
     }
 }
@@ -195,13 +202,14 @@ mod tests {
             dnsbl_timeout: Duration::ZERO,
         };
         let blocked = |lists: &str| Listing::Blocked(lists.into());
+        let suspected = |list: &str| Listing::Suspected(vec![list.into()]);
         for (answers, listing) in [
             ([Listed, Unlisted, Unlisted, Unlisted], blocked("big.test")),
             ([Unknown, Listed, Listed, Unlisted], blocked("a.test, b.test")),
             ([Listed, Listed, Unlisted, Listed], blocked("big.test, a.test")),
-            ([Unknown, Listed, Unknown, Unlisted], Listing::Neutral),
-            ([Listed, Unlisted, Unlisted, Listed], Listing::Neutral),
-            ([Listed, Unlisted, Unlisted, Unknown], Listing::Neutral),
+            ([Unknown, Listed, Unknown, Unlisted], suspected("a.test")),
+            ([Listed, Unlisted, Unlisted, Listed], suspected("big.test")),
+            ([Listed, Unlisted, Unlisted, Unknown], suspected("big.test")),
             ([Unlisted, Unlisted, Unlisted, Unknown], Listing::Neutral),
             ([Unlisted, Unlisted, Unlisted, Listed], Listing::Allowed),
         ] {

@@ -97,6 +97,13 @@ impl Screen {
         Ok(())
     }
 
+    pub fn listed_by(&self) -> Option<Vec<String>> {
+        match &self.listing {
+            Some(Listing::Suspected(lists)) => Some(lists.clone()),
+            _ => None,
+        }
+    }
+
     pub fn needs_greylisting(&self, options: &Options) -> bool {
         options.greylist.greylist && self.listing != Some(Listing::Allowed)
     }

@@ -16,7 +16,7 @@ use pepsi_net::auth::dkim::{Keys, Verifier};
 use pepsi_net::auth::dmarc::{Action, Author, Policy};
 use pepsi_net::auth::iprev::{self, Iprev};
 use pepsi_net::auth::spf::{self, Spf};
-use pepsi_net::auth::{Lookups, Unanswered};
+use pepsi_net::auth::{Lookups, Unanswered, sender_domain};
 use pepsi_net::dns::Resolver;
 use pepsi_pipeline::compute;
 use pepsi_smtp::Reply;
@@ -35,6 +35,7 @@ pub struct SenderChecks {
     time_limit: Duration,
     /// `None` for a client without an IP address.
     client: Option<(Task<Iprev>, Task<Spf>)>,
+    sender_takes_mail: Option<Task<Option<bool>>>,
     author: Author,
     policy: Option<Task<Result<Option<Policy>, Unanswered>>>,
     signatures: Option<(Verifier, Task<Keys>)>,
@@ -64,10 +65,17 @@ impl SenderChecks {
             let iprev = start(async move { iprev::check(&for_iprev, client).await });
             (iprev, start(async move { spf::check(&for_spf, &query).await }))
         });
+        let domain = envelope.sender.as_ref().map(|sender| sender.domain().clone());
+        let domain = domain.filter(|it| client.is_some() && it.literal().is_none());
+        let sender_takes_mail = domain.map(|domain| {
+            let lookups = Lookups::new(&dns, time_limit);
+            start(async move { sender_domain::takes_mail(&lookups, &domain).await.ok() })
+        });
         Box::new(Self {
             dns,
             time_limit,
             client,
+            sender_takes_mail,
             author: Author::Missing,
             policy: None,
             signatures: None,
@@ -112,6 +120,10 @@ impl SenderChecks {
             Some((iprev, spf)) => (Some(result_of(iprev).await?), result_of(spf).await?),
             None => (None, Spf::default()),
         };
+        let sender_takes_mail = match self.sender_takes_mail {
+            Some(task) => result_of(task).await?,
+            None => None,
+        };
         let policy = match self.policy {
             Some(policy) => result_of(policy).await?,
             None => Ok(None),
@@ -138,7 +150,17 @@ impl SenderChecks {
                     Err(_) => Ok(None),
                 };
         }
-        Ok(Findings { iprev, spf, dkim, author: self.author, dmarc, governed, action, sealer })
+        Ok(Findings {
+            iprev,
+            sender_takes_mail,
+            spf,
+            dkim,
+            author: self.author,
+            dmarc,
+            governed,
+            action,
+            sealer,
+        })
     }
 }
 

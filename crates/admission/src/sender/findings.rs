@@ -16,6 +16,7 @@ const AMBIGUOUS: Reply =
 
 pub struct Findings {
     pub(super) iprev: Option<Iprev>,
+    pub(super) sender_takes_mail: Option<bool>,
     pub(super) spf: Spf,
     pub(super) dkim: Vec<Dkim>,
     pub(super) author: Author,
@@ -118,6 +119,7 @@ mod tests {
         let policy = Policy { domain: domain.clone(), record, action, is_on_trial: false };
         Findings {
             iprev: None,
+            sender_takes_mail: None,
             spf: Spf::default(),
             dkim: Vec::new(),
             author: Author::Domain(domain),

@@ -63,6 +63,7 @@ impl Findings {
             origin.iprev = Some(*verdict);
             origin.reverse_dns = name.as_ref().map(ToString::to_string);
         }
+        origin.sender_takes_mail = self.sender_takes_mail;
         origin.ar_results = Some(field::results(self, origin.remote_ip, envelope));
 
         let passed = self.dkim.iter().filter(|dkim| dkim.verdict == Verdict::Pass);

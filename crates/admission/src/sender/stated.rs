@@ -29,6 +29,7 @@ impl StatedResults {
         let dkim = Vec::from_iter((self.dkim != Verdict::None).then_some(signature));
         Findings {
             iprev: None,
+            sender_takes_mail: None,
             spf,
             dkim,
             author,

@@ -2,7 +2,11 @@
 //! version and is recorded in the history.
 
 use pepsi_config::choice;
+use pepsi_directory::account;
+use pepsi_directory::subjects::{LEARNT_BYTES, Learner, Occasion};
 use pepsi_mail::state::key;
+use pepsi_pipeline::provenance::is_from_stranger;
+use pepsi_pipeline::{Message, Registry};
 use pepsi_store::history::{self, Event, Kind};
 use pepsi_store::{Error, Hold, QueueId, Result, Row, Status, Store, Transaction, sql};
 
@@ -62,13 +66,14 @@ impl DecisionResult {
 /// Carries out `decision` for `who`. With a `mailbox`, only if the message is listed for that.
 pub async fn decide(
     store: &Store,
+    registry: &Registry,
     id: QueueId,
     decision: Decision,
     mailbox: Option<&str>,
     who: &str,
 ) -> Result<DecisionResult> {
     for _ in 0..TRIES {
-        let (result, writes) = prepare(store, id, decision, mailbox, who).await?;
+        let (result, writes) = prepare(store, registry, id, decision, mailbox, who).await?;
         if writes.statements().is_empty() {
             return Ok(result);
         }
@@ -83,6 +88,7 @@ pub async fn decide(
 /// The guarded writes of [`decide`], and what will have come of them.
 pub(super) async fn prepare(
     store: &Store,
+    registry: &Registry,
     id: QueueId,
     decision: Decision,
     mailbox: Option<&str>,
@@ -105,10 +111,37 @@ pub(super) async fn prepare(
             None => DecisionResult::Unproven,
         },
     };
+    writes.append(lesson(&row.message, &entry, decision, registry, store).await?);
     let event = Event::new(Kind::Operator, format!("{decision} by {who}"));
     let mut transition = transition(row, decision, event, store);
     transition.append(writes);
     Ok((result, transition.for_other_rows()))
+}
+
+/// Teaches the spam filter, which must keep nothing of what came encrypted.
+async fn lesson(
+    message: &Message,
+    entry: &HeldMessage,
+    decision: Decision,
+    registry: &Registry,
+    store: &Store,
+) -> Result<Transaction> {
+    let learner = registry.all::<&dyn Learner>().first();
+    let Some(learner) = learner.filter(|_| is_from_stranger(message) && !message.is_decrypted())
+    else {
+        return Ok(Transaction::default());
+    };
+    // The filter sees an alias, and not its target in another domain.
+    let mut owner = entry.recipient.clone();
+    if !account::knows(store, &owner).await? {
+        owner = message.state.addressed_as(&owner);
+    }
+    let Ok(owner) = owner.mailbox().parse() else { return Ok(Transaction::default()) };
+    let start =
+        message.header.with_body(&store.load_body_start(&message.body, LEARNT_BYTES).await?);
+    Ok(learner
+        .learn(&owner, vec![start], decision == Decision::Delete, Occasion::Held, store)
+        .await)
 }
 
 fn transition(mut row: Row, decision: Decision, event: Event, store: &Store) -> Transaction {

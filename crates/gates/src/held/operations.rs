@@ -109,7 +109,7 @@ pub async fn decide(
             _ => return Ok(DecisionResult::Gone),
         }
     }
-    Ok(super::decide(&call.store, id, decision, mailbox, &call.who).await?)
+    Ok(super::decide(&call.store, call.registry, id, decision, mailbox, &call.who).await?)
 }
 
 fn mailbox(call: &Call, named: Option<Scope>) -> Result<Option<String>, Failure> {

@@ -78,7 +78,8 @@ pub async fn obey(message: &Message, context: &Context<'_>) -> Result<Option<Out
             return Ok(Some(Outcome::finish().record(event)));
         }
     };
-    let (result, writes) = decision::prepare(context.store, id, decision, None, &who).await?;
+    let (result, writes) =
+        decision::prepare(context.store, context.registry, id, decision, None, &who).await?;
     if result == DecisionResult::Busy {
         return Err(Defer::new(format!("the held message {id} is running")));
     }

@@ -71,7 +71,8 @@ pub async fn decide(
         return Err(MALFORMED);
     };
     let who = "its recipient, on the web";
-    let verdict = held::decide(intake.store(), id, decision, Some(&mailbox), who).await?;
+    let registry = intake.pipeline().registry;
+    let verdict = held::decide(intake.store(), registry, id, decision, Some(&mailbox), who).await?;
     let page = input.before.parse().map(|id: QueueId| format!("&before={id}"));
     // Relative, so that it holds under any prefix.
     Ok(Redirect::to(&format!("?done={verdict}{}", page.unwrap_or_default())))

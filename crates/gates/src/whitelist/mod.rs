@@ -6,6 +6,7 @@
 
 mod bounce_address;
 mod change;
+pub mod correspondents;
 mod lookup;
 mod names;
 pub mod operations;

@@ -23,6 +23,12 @@ pub struct Origin {
     pub reverse_dns: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iprev: Option<Verdict>,
+    /// Whether the envelope sender's domain can get mail. Absent if the DNS did not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sender_takes_mail: Option<bool>,
+    /// The DNS lists that name the client, with too little weight to refuse it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listed_by: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth_method: Option<AuthMethod>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -63,6 +63,16 @@ pub enum SpamVerdict {
     Spam,
 }
 
+impl SpamVerdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Good => "good",
+            Self::Doubtful => "doubtful",
+            Self::Spam => "spam",
+        }
+    }
+}
+
 impl State {
     pub fn is_junk(&self) -> bool {
         self.get(key::JUNK).is_some()

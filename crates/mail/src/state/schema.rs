@@ -55,7 +55,7 @@ pub fn members(path: &str) -> impl Iterator<Item = &'static str> + use<> {
         "origin" => {
             "remote_ip helo esmtp smtputf8 body_8bit declared_size tls listener reverse_dns iprev \
              auth_method auth_mechanism auth_identity auth_authzid from_bound trusted_relay \
-             forwarded_by login authserv_id ar_results"
+             forwarded_by login authserv_id ar_results sender_takes_mail listed_by"
         }
         "origin.tls" => "version cipher sni",
         "origin.listener" => "local_addr mode",

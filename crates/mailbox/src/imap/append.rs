@@ -10,6 +10,7 @@ use pepsi_store::{BodyWriter, Transaction};
 
 use super::Session;
 use super::answer::{Done, Failure, Output};
+use super::lessons::Deed;
 use super::selected::settable;
 use crate::content::{BATCH, MEMORY_FACTOR, NewContent};
 use crate::error::on_guard;
@@ -62,7 +63,7 @@ impl Session {
     pub(super) async fn end_append(&mut self) -> Result<(), Failure> {
         let Some(upload) = self.upload.take() else { return Ok(()) };
         let tag = upload.tag.clone();
-        let result = upload.commit(&self.store).await.map_err(Failure::of_target);
+        let result = upload.commit(self).await.map_err(Failure::of_target);
         self.conclude(&tag, result, true).await
     }
 
@@ -151,7 +152,8 @@ impl Upload {
         Ok(())
     }
 
-    async fn commit(self: Box<Self>, store: &pepsi_store::Store) -> Result<Done> {
+    async fn commit(self: Box<Self>, session: &Session) -> Result<Done> {
+        let store = &session.store;
         let mut writes = Transaction::default();
         for (content, entry) in self.complete {
             writes.append(content.into_writes());
@@ -160,6 +162,7 @@ impl Upload {
         let records = store.commit(writes).await.map_err(on_guard(Error::NoFolder))?;
         let uids = records.into_iter().map(|mut record| record.take::<u32>());
         let uids = uids.collect::<Result<Numbers, _>>()?;
+        session.teach(Deed::Appended, &self.folder, &uids).await;
         // RFC 4315 §3.
         let is_told = self.rights.has(Rights::READ);
         Ok(Done(is_told.then(|| format!("APPENDUID {} {uids}", self.folder.uid_validity))))

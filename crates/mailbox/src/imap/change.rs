@@ -3,11 +3,13 @@
 //! A message that another session has expunged is left out without an error.
 
 use pepsi_imap::command::{self, Fetch, FetchItem, FlagChange};
+use pepsi_imap::flags::{ANSWERED, DELETED};
 use pepsi_imap::sequence::{Numbers, SequenceSet};
 use pepsi_store::sql;
 
 use super::Session;
 use super::answer::{Done, Failure, Output};
+use super::lessons::Deed;
 use super::selected::{self, none};
 use crate::folder::Folder;
 use crate::messages::{self, Copied, FlagUpdate, SLICE, Span, Which, keywords};
@@ -43,7 +45,7 @@ impl Session {
             keywords::require_room(&self.store, folder_id, &flags).await?;
         }
         let update = FlagUpdate { change, flags, mask, changes_keywords, unchanged_since };
-        let mut refused = Vec::new();
+        let (mut refused, mut answered) = (Vec::new(), Vec::new());
         // Each keyword is a statement of its own.
         let size = (SLICE / update.flags.keywords.len().max(1) as u32).max(1);
         for slice in selected.slices(&uids, size) {
@@ -52,6 +54,9 @@ impl Session {
                 selected.note_own_change(changed.modseq);
             }
             refused.extend(changed.refused.iter());
+            if change != FlagChange::Remove && update.flags.system & mask & ANSWERED != 0 {
+                answered.extend(changed.uids.last());
+            }
             if is_silent && self.enabled.condstore {
                 for (uid, number) in
                     changed.uids.iter().filter_map(|uid| Some((uid, selected.view.number_of(uid)?)))
@@ -69,6 +74,10 @@ impl Session {
         }
         let name = |&uid: &u32| if by_uid { Some(uid) } else { selected.view.number_of(uid) };
         let refused = Numbers::from_iter(refused.iter().filter_map(name));
+        if !answered.is_empty() {
+            let folder = selected.folder.clone();
+            self.teach(Deed::Answered, &folder, &Numbers::from_iter(answered)).await;
+        }
         if !is_silent {
             let mut items = vec![FetchItem::Flags];
             if self.enabled.condstore {
@@ -111,7 +120,7 @@ impl Session {
         let Some((first, last)) = uids.first().zip(uids.last()) else { return Ok(()) };
         let select = "SELECT uid FROM folder_message
                       WHERE folder_id = $1 AND uid BETWEEN $2 AND $3 AND (flags & $4) <> 0";
-        let select = sql!(select, selected.folder.id, first, last, pepsi_imap::flags::DELETED);
+        let select = sql!(select, selected.folder.id, first, last, DELETED);
         let deleted = Numbers::from_iter(self.store.query_column(select).await?).intersection(uids);
         for slice in selected.slices(&deleted, SLICE) {
             messages::expunge(&self.store, selected.folder.id, &slice, Which::Deleted).await?;
@@ -135,7 +144,9 @@ impl Session {
             &slices,
             selected::settable(rights),
         );
-        Ok(Done(copy_uid(&to, rights, &copied.await.map_err(Failure::of_target)?)))
+        let copied = copied.await.map_err(Failure::of_target)?;
+        self.teach(Deed::CopiedFrom(&selected.folder), &to, &copied.to).await;
+        Ok(Done(copy_uid(&to, rights, &copied)))
     }
 
     pub(super) async fn move_to(
@@ -160,8 +171,10 @@ impl Session {
             &slices,
             selected::settable(rights),
         );
+        let moved = moved.await.map_err(Failure::of_target)?;
+        self.teach(Deed::CopiedFrom(&selected.folder), &to, &moved.to).await;
         // It comes before the expunges (RFC 6851 §4.3).
-        if let Some(code) = copy_uid(&to, rights, &moved.await.map_err(Failure::of_target)?) {
+        if let Some(code) = copy_uid(&to, rights, &moved) {
             self.out().line(format_args!("* OK [{code}] Moved"));
         }
         self.tell_changes(true).await?;

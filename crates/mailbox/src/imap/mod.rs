@@ -11,6 +11,7 @@ mod fetch;
 mod fetch_content;
 mod folders;
 mod greeting;
+mod lessons;
 mod list;
 mod matching;
 mod pages;

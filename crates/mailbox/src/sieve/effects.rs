@@ -106,7 +106,7 @@ impl<'a> Effects<'a> {
             sender: self.message.original_sender(),
             recipient: self.recipient.address.clone(),
             own_addresses: self.own_addresses(),
-            is_junk: self.message.state.is_junk(),
+            spam_status: super::run::spam_status(&self.message.state),
             folders: folder::all(self.context.store, &self.owner).await?,
         };
         let (actions, incoming, script) =

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use pepsi_imap::flags::Flags;
 use pepsi_mail::mime::{Part, readable_text};
+use pepsi_mail::state::{SpamVerdict, State, key};
 use pepsi_mail::{Address, Header};
 use sieve::{Envelope, Event, Input, Mailbox, Recipient, Runtime, SpamStatus};
 
@@ -27,7 +28,7 @@ pub struct Incoming {
     pub recipient: Address,
     /// A notice of absence is sent only if the header names one of these, or of `:addresses`.
     pub own_addresses: Vec<Address>,
-    pub is_junk: bool,
+    pub spam_status: SpamStatus,
     pub folders: Vec<Folder>,
 }
 
@@ -61,6 +62,17 @@ pub struct Vacation {
     pub text: String,
 }
 
+/// RFC 5235 §3.2.
+pub fn spam_status(state: &State) -> SpamStatus {
+    match state.get(key::SPAM_FILTER).map(|it| it.verdict) {
+        _ if state.is_junk() => SpamStatus::Spam,
+        Some(SpamVerdict::Doubtful) if state.get(key::SPAM) != Some(false) => {
+            SpamStatus::MaybeSpam(0.5)
+        }
+        _ => SpamStatus::Ham,
+    }
+}
+
 /// The error says why the script has failed. None of its actions count then (RFC 5228 §2.10.6).
 pub fn run(script: &str, incoming: &Incoming) -> Result<Actions, String> {
     let program = Program::new(script)?;
@@ -78,11 +90,10 @@ pub fn run(script: &str, incoming: &Incoming) -> Result<Actions, String> {
             .with_max_variable_size(cost::LONGEST_VARIABLE)
             .with_default_vacation_expiry(7 * DAY)
             .with_vacation_use_orig_rcpt(true);
-        let status = if incoming.is_junk { SpamStatus::Spam } else { SpamStatus::Ham };
         let mut context = runtime
             .filter_parsed(message::convert(&incoming.bytes, &tree))
             .with_envelope_list(incoming.envelope())
-            .with_spam_status(status);
+            .with_spam_status(incoming.spam_status);
         let mut input = Input::script("", program.compiled);
         while let Some(event) = context.run(input) {
             input = actions.add(event.map_err(|error| error.to_string())?, incoming)?.into();

@@ -7,6 +7,7 @@ pub mod dkim;
 pub mod dmarc;
 pub mod iprev;
 mod lookups;
+pub mod sender_domain;
 pub mod spf;
 
 pub use lookups::{Lookups, Unanswered};

@@ -49,6 +49,7 @@ mod settings;
 mod signing;
 mod smarthost;
 mod smime;
+mod spam;
 mod stages;
 mod state_merge;
 mod submission;
