@@ -198,6 +198,17 @@ impl Certificate {
         matches!(self, Self::OpenPgp(key) if key.is_revoked())
     }
 
+    /// Whether it is an X.509 certificate that may issue others.
+    pub fn is_authority(&self) -> bool {
+        matches!(self, Self::Smime(certificate) if certificate.is_authority())
+    }
+
+    /// Whose an X.509 certificate says it is.
+    pub fn name(&self) -> Option<String> {
+        let Self::Smime(certificate) = self else { return None };
+        certificate.name()
+    }
+
     /// Whether it is an S/MIME certificate whose chain leads to one of `anchors`.
     pub fn is_anchored(&self, anchors: &[Self], now: Timestamp) -> bool {
         let Self::Smime(leaf) = self else { return false };

@@ -35,4 +35,5 @@ pub fn register(registry: &mut Registry) {
     keys::operations::register(registry);
     registry.add(console::PAGES);
     registry.add(pages::PAGES);
+    registry.add(secure_link::WORDS);
 }

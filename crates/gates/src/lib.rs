@@ -59,4 +59,5 @@ pub fn register(registry: &mut Registry) {
     whitelist::operations::Remove::register(registry);
     registry.add(console::PAGES);
     registry.add(pages::PAGES);
+    registry.add(pages::WORDS);
 }

@@ -23,6 +23,7 @@ pub(crate) fn add_filter(environment: &mut Environment<'static>, registry: &Regi
 
 const FRAME: Catalogue = Catalogue(&[
     ["Not Found", "Nicht gefunden", "No encontrado", "Introuvable"],
+    ["Forbidden", "Kein Zugriff", "Acceso denegado", "Accès refusé"],
     ["That did not work", "Das hat nicht geklappt", "No ha funcionado", "Cela n’a pas fonctionné"],
     [
         "There is no such page.",

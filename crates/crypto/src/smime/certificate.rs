@@ -103,6 +103,18 @@ impl Certificate {
         addresses(&self.leaf)
     }
 
+    pub fn is_authority(&self) -> bool {
+        super::ffi::is_authority(&self.leaf)
+    }
+
+    /// The subject's common name, or else its organisation.
+    pub fn name(&self) -> Option<String> {
+        let subject = self.leaf.subject_name();
+        let kinds = [Nid::COMMONNAME, Nid::ORGANIZATIONNAME];
+        let entry = kinds.into_iter().find_map(|kind| subject.entries_by_nid(kind).last())?;
+        entry.data().to_string().ok().map(pepsi_mail::clean)
+    }
+
     pub fn check(
         &self,
         purpose: Purpose,

@@ -57,7 +57,14 @@ unsafe extern "C" {
         detached: *mut sys::BIO,
         flags: c_uint,
     ) -> c_int;
+    fn X509_check_ca(certificate: *mut sys::X509) -> c_int;
     fn X509_STORE_add_crl(store: *mut sys::X509_STORE, list: *mut sys::X509_CRL) -> c_int;
+}
+
+/// Whether it may issue certificates (RFC 5280 §4.2.1.9), or is a root from before that extension.
+pub fn is_authority(certificate: &X509Ref) -> bool {
+    // SAFETY: the certificate outlives the call, which only reads it and fills its own cache.
+    unsafe { X509_check_ca(certificate.as_ptr()) != 0 }
 }
 
 /// A signed attribute: its name, and the type and octets of its one value.

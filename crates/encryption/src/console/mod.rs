@@ -3,6 +3,7 @@
 use pepsi_web::console::{ConsolePages, MenuEntry, PageRoute};
 use pepsi_web::sources;
 
+use crate::keys::forms::Generate;
 use crate::keys::operations::{Change, Export, Import, List};
 
 pub const PAGES: ConsolePages = ConsolePages {
@@ -16,7 +17,8 @@ fn routes() -> Vec<PageRoute> {
     vec![
         keys,
         keys.with_form::<Import>(),
-        keys.with_form::<Change>(),
+        keys.with_form::<Generate>(),
+        PageRoute::confirmed_form::<Change>(),
         PageRoute::download::<Export>(),
     ]
 }

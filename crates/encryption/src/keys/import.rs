@@ -46,7 +46,16 @@ pub fn judge(
     found.sort_by_key(|key| key.certificate.created_at());
     let is_x509 = |key: &ImportedKey| key.certificate.protocol() == Protocol::Smime;
     Err(Error::Refused(match (kind, only) {
-        (Kind::Anchor, _) if found.iter().all(is_x509) => return Ok(found),
+        (Kind::Anchor, _) if found.iter().all(is_x509) => {
+            let Some(key) = found.iter().find(|key| !key.certificate.is_authority()) else {
+                return Ok(found);
+            };
+            let holder = key.addresses.first().map(Address::to_string).or(key.certificate.name());
+            format!(
+                "{name} holds the certificate of {}, who is no authority; import that of its issuer",
+                holder.unwrap_or_else(|| "somebody".into())
+            )
+        }
         (Kind::Anchor, _) => format!("{name} holds OpenPGP keys; an anchor is X.509"),
         _ if found.iter().any(|key| !key.addresses.is_empty()) => return Ok(found),
         (_, Some(address)) => format!("no key in {name} names {address}"),
@@ -76,7 +85,8 @@ impl ImportedKey {
             let insert = "INSERT INTO ca_trust (fingerprint, certificate) VALUES ($1, $2)
                           ON CONFLICT DO NOTHING";
             store.execute(sql!(insert, &fingerprint, self.certificate.to_bytes())).await?;
-            return Ok(format!("Imported {fingerprint} as an anchor."));
+            let name = self.certificate.name().map(|name| format!(" It is {name}."));
+            return Ok(format!("Imported {fingerprint} as an anchor.{}", name.unwrap_or_default()));
         }
         if self.addresses.is_empty() {
             return Ok(format!("Skipped {fingerprint}, which names no such address."));

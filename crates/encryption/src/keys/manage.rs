@@ -100,8 +100,35 @@ pub async fn revoke(store: &Store, key: &Selector) -> Result<String> {
     Ok(done.join("\n"))
 }
 
-pub async fn remove(store: &Store, key: &Selector, even_secret: bool) -> Result<String> {
-    let entries = select_one(store, key, "key", |_| true).await?;
+/// The rows of one key, perhaps only in one `role` or of one `address`.
+pub async fn select_rows(
+    store: &Store,
+    key: &Selector,
+    role: Option<Role>,
+    address: Option<&Address>,
+) -> Result<Vec<StoredKey>> {
+    let is_wanted = |entry: &StoredKey| {
+        role.is_none_or(|role| entry.role == role)
+            && address.is_none_or(|address| entry.address == address.canonical())
+    };
+    select_one(store, key, "key", is_wanted).await
+}
+
+/// `entries` are what [`select_rows`] gives for `key`.
+pub async fn remove(
+    store: &Store,
+    key: &Selector,
+    entries: &[StoredKey],
+    even_secret: bool,
+) -> Result<String> {
+    let has_anchor = entries.iter().any(|entry| entry.role == Role::Anchor);
+    if let Some(personal) = entries.iter().find(|entry| has_anchor && entry.role != Role::Anchor) {
+        return Err(Error::Refused(format!(
+            "{key} is both an authority and the key of {}, so name the role; \
+             for the authority, add --anchor",
+            personal.address
+        )));
+    }
     if !even_secret && entries.iter().any(|entry| entry.role == Role::Identity) {
         return Err(Error::Refused(format!(
             "{key} is an identity, and without it mail to it can never be read; \
@@ -109,7 +136,7 @@ pub async fn remove(store: &Store, key: &Selector, even_secret: bool) -> Result<
         )));
     }
     let mut transaction = Transaction::default();
-    for entry in &entries {
+    for entry in entries {
         entry.remove(&mut transaction);
     }
     store.commit(transaction).await?;

@@ -7,6 +7,7 @@
 //! Addresses ignore letter case and, for our own users, a `+detail`.
 
 mod client;
+pub mod forms;
 mod identity;
 pub mod import;
 mod inventory;

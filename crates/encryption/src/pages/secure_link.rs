@@ -21,7 +21,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::secure_link::{Attachment, Link, Passcode, Reader, Token, Unlocked, readable};
+use crate::secure_link::{Link, Passcode, Reader, Token, Unlocked};
 
 const TICKET_COOKIE: &str = "ticket=";
 
@@ -72,14 +72,14 @@ async fn show(request: LinkRequest, Query(input): Query<Input>) -> PageResult {
             let more = json!({ "replied": input.replied.is_some() });
             Ok(request.message(unlocked, more).await?.into_response())
         }
-        None => request.form(StatusCode::OK, "", ""),
+        None => request.form(StatusCode::OK, json!({})),
     }
 }
 
 async fn unlock(request: LinkRequest, Form(input): Form<Input>) -> PageResult {
     let Some(passcode) = Passcode::parse(&input.passcode) else {
         let problem = "A passcode has twelve letters and digits, in three groups of four.";
-        return request.form(StatusCode::UNPROCESSABLE_ENTITY, problem, "");
+        return request.form(StatusCode::UNPROCESSABLE_ENTITY, json!({ "problem": problem }));
     };
     let store = request.intake.store();
     let attempt = request.link.attempt(store, &request.token).await?.ok_or(LOCKED)?;
@@ -87,11 +87,15 @@ async fn unlock(request: LinkRequest, Form(input): Form<Input>) -> PageResult {
     let Some(unlocked) = compute(move || attempt.judge(&passcode)).await? else {
         tracing::info!(link = %request.link.id, guesses_left, "wrong passcode for a secure link");
         let problem = match guesses_left {
-            0 => return Err(LOCKED),
-            1 => "That passcode is wrong. One attempt is left.".into(),
-            more => format!("That passcode is wrong. {more} attempts are left."),
+            0 => {
+                request.report_lock().await?;
+                return Err(LOCKED);
+            }
+            1 => "That passcode is wrong. One attempt is left.",
+            _ => "That passcode is wrong. {count} attempts are left.",
         };
-        return request.form(StatusCode::FORBIDDEN, &problem, "");
+        let more = json!({ "problem": problem, "guesses_left": guesses_left });
+        return request.form(StatusCode::FORBIDDEN, more);
     };
     tracing::info!(link = %request.link.id, "a secure link was opened");
     Ok(request.go_back_with(&unlocked.begin(store, &request.token).await?))
@@ -107,8 +111,8 @@ async fn download(request: LinkRequest, Path(input): Path<Input>) -> PageResult 
     };
     let store = request.intake.store();
     let content = unlocked.content(store).await?;
-    let Attachment { name, range } =
-        content.attachments.get(input.number).ok_or(Refusal::NOT_FOUND)?;
+    let name = &content.view.files.get(input.number).ok_or(Refusal::NOT_FOUND)?.name;
+    let range = content.ranges.get(input.number).ok_or(Refusal::NOT_FOUND)?;
     // Whatever it claims to be, a browser must save it and never show it (RFC 6266, RFC 8187).
     let ascii = name.replace(|c: char| !c.is_ascii_alphanumeric() && !".- ".contains(c), "_");
     let exact = utf8_percent_encode(name, NON_ALPHANUMERIC);
@@ -131,7 +135,8 @@ async fn download(request: LinkRequest, Path(input): Path<Input>) -> PageResult 
 async fn reply(request: LinkRequest, Form(input): Form<Input>) -> PageResult {
     let Some(unlocked) = &request.unlocked else {
         let problem = "Your reply was not sent, since the page was open for too long.";
-        return request.form(StatusCode::FORBIDDEN, problem, &input.text);
+        return request
+            .form(StatusCode::FORBIDDEN, json!({ "problem": problem, "draft": input.text }));
     };
     let LinkRequest { intake, link, .. } = &request;
     let store = intake.store();
@@ -179,12 +184,12 @@ impl FromRequestParts<Intake> for LinkRequest {
 }
 
 impl LinkRequest {
-    /// Asks for the passcode. `draft` is a reply that would otherwise be lost.
-    fn form(&self, status: StatusCode, problem: &str, draft: &str) -> PageResult {
+    /// Asks for the passcode. A `draft` among the variables is a reply that would otherwise be lost.
+    fn form(&self, status: StatusCode, mut variables: serde_json::Value) -> PageResult {
         if self.link.guesses_left == 0 {
             return Err(LOCKED);
         }
-        let variables = json!({ "path": self.path, "problem": problem, "draft": draft });
+        variables["path"] = self.path.as_str().into();
         Ok((status, Page("link-passcode", variables)).into_response())
     }
 
@@ -194,14 +199,30 @@ impl LinkRequest {
         reply: serde_json::Value,
     ) -> Result<Page, Refusal> {
         let content = unlocked.content(self.intake.store()).await?;
-        let file = |file: &Attachment| json!({ "name": file.name, "size": size(file.range.len()) });
         let variables = json!({
-            "path": self.path, "sender": self.link.sender, "until": readable(self.link.expires_at),
-            "subject": content.subject, "fields": content.fields, "text": content.text,
-            "files": content.attachments.iter().map(file).collect::<Vec<_>>(),
-            "replies_left": self.link.replies_left, "reply": reply,
+            "path": self.path, "sender": self.link.sender, "until": self.link.expires_at,
+            "view": content.view, "replies_left": self.link.replies_left, "reply": reply,
         });
         Ok(Page("link-message", variables))
+    }
+
+    /// Tells the sender, unless their account is removed.
+    async fn report_lock(&self) -> Result<(), Error> {
+        let Self { intake, link, .. } = self;
+        if link.removal.is_some() {
+            return Ok(());
+        }
+        let arrival = Arrival {
+            id: intake.store().next_id().await?,
+            stage: link.reply_stage.clone(),
+            message: link.lock_notice(&intake.pipeline().site, intake.store().now()),
+            event: Event::new(Kind::Created, format!("secure link {} is locked", link.id)),
+            writes: link.if_locked(),
+        };
+        match intake.accept(arrival).await {
+            Ok(_) | Err(Error::Guard) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     fn go_back_with(&self, ticket: &str) -> Response {
@@ -210,13 +231,5 @@ impl LinkRequest {
         let cookie =
             format!("{TICKET_COOKIE}{ticket}; Path={path}; HttpOnly; SameSite=Strict{secure}");
         ([(SET_COOKIE, cookie)], Redirect::to(path)).into_response()
-    }
-}
-
-fn size(bytes: usize) -> String {
-    match bytes {
-        ..1000 => format!("{bytes} bytes"),
-        1000..1_000_000 => format!("{} kB", bytes / 1000),
-        _ => format!("{:.1} MB", bytes as f64 / 1e6),
     }
 }

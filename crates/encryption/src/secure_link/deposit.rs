@@ -1,9 +1,12 @@
 //! Turns a message into links: first the heavy part, which needs no database, then the writes.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use jiff::Timestamp;
 use pepsi_config::StageName;
-use pepsi_mail::{Address, Domain, Header};
+use pepsi_mail::{Address, Header};
+use pepsi_pipeline::{ReaderLanguage, Site};
 use pepsi_store::{Message, QueueId, Result, Store, Transaction, later};
 
 use super::cipher::{Key, random};
@@ -11,13 +14,12 @@ use super::unlock::Access;
 use super::{Content, Link, Passcode, Terms, Token, letters};
 
 /// Who makes links, and on what terms.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Issuer {
     pub terms: Terms,
     /// Without a final slash.
     pub public_url: String,
-    pub hostname: Domain,
-    pub postmaster: Address,
+    pub site: Arc<Site>,
     /// Where the notices and the replies enter the pipeline.
     pub reply_stage: StageName,
 }
@@ -47,6 +49,7 @@ impl Issuer {
         queue_id: QueueId,
         sender: &Address,
         recipients: &[Address],
+        language: ReaderLanguage,
         now: Timestamp,
     ) -> Result<Deposit> {
         let (content, mut plain) = Content::extract(header, body);
@@ -78,12 +81,13 @@ impl Issuer {
                 sealed_key: token.key_with(&passcode)?.seal(&access.to_bytes())?.into(),
                 ticket_salt: random::<32>()?.to_vec().into(),
             };
-            notices.links.push((link.id.clone(), letters::link(self, &link, &token)));
+            let notice = letters::link(self, &link, &token, header, language);
+            notices.links.push((link.id.clone(), notice));
             passcodes.push((recipient, passcode));
             links.push(link);
         }
         notices.passcodes =
-            links.first().map(|any| letters::passcodes(self, any, &content, &passcodes));
+            links.first().map(|any| letters::passcodes(&self.site, any, &content, &passcodes));
         Ok(Deposit { sealed, links, notices, expires_at })
     }
 }

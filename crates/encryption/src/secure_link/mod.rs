@@ -10,19 +10,22 @@ mod deposit;
 mod letters;
 mod secrets;
 mod unlock;
+mod words;
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-pub use content::{Attachment, Content};
+pub use content::Content;
 pub use deposit::Issuer;
 use jiff::Timestamp;
+pub use letters::is_notice_address;
 use pepsi_config::{StageName, options};
 use pepsi_mail::Address;
 use pepsi_store::{QueueId, Record, Result, Store, Transaction, Value, sql};
 pub use secrets::{Passcode, Token};
 use serde::Serialize;
 pub use unlock::{Reader, Unlocked};
+pub use words::WORDS;
 
 options! {
     /// A link keeps the terms under which it was made.
@@ -129,9 +132,4 @@ impl Link {
         }
         Ok(link)
     }
-}
-
-/// A time as the notices and pages give it.
-pub fn readable(time: Timestamp) -> String {
-    time.strftime("%-d %B %Y, %H:%M UTC").to_string()
 }

@@ -53,6 +53,12 @@ impl Link {
         Ok(Some(Attempt { link, token: token.clone() }))
     }
 
+    /// Fails with [`Error::Guard`] if a right passcode has just given a guess back.
+    pub fn if_locked(&self) -> Transaction {
+        let touch = "UPDATE secure_link SET guesses_left = 0 WHERE id = $1 AND guesses_left = 0";
+        Transaction::from_iter([sql!(touch, &self.id).guarded()])
+    }
+
     /// What [`Unlocked::begin`] gave this ticket for, unless the ticket has expired.
     pub fn resume(&self, token: &Token, ticket: &str, now: Timestamp) -> Option<Unlocked> {
         let sealed = BASE64URL_NOPAD.decode(ticket.as_bytes()).ok()?;
@@ -94,7 +100,7 @@ impl Unlocked {
         while let Some(piece) = download.next().await? {
             json.extend(piece);
         }
-        serde_json::from_slice(&json).map_err(|_| Error::from(CipherError))
+        Content::read(&json).ok_or_else(|| Error::from(CipherError))
     }
 
     pub fn download(&self, store: &Store, range: Range<usize>) -> Reader {

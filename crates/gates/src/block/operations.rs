@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use pepsi_mail::Domain;
 use pepsi_mail::state::{Blocks, Junk};
-use pepsi_operation::{Call, Failure, Needs, Notice, Operation, Part, Route, request};
+use pepsi_operation::{Call, Failure, Needs, Notice, Operation, Part, Route, Sort, request};
 use pepsi_store::{Statement, like, sql};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -13,6 +13,8 @@ use crate::held::{self, Cursor, Whom, rerun};
 
 /// How long users can make their own lists.
 const MAX_LENGTH: u64 = 10_000;
+const SORT_COLUMNS: &[(&str, &str)] =
+    &[("owner", "owner"), ("sender", "sender"), ("added_at", "added_at")];
 
 request! {
     /// Lists the senders on block lists.
@@ -21,6 +23,8 @@ request! {
         pub owner: Option<ListOwner>,
         /// A part of a sender.
         pub q: Option<String>,
+        /// By `owner`, `sender` or `added_at`.
+        pub sort: Option<Sort>,
         /// The `next` of the part before.
         pub after: u32 = "0",
         pub part: Part,
@@ -32,6 +36,9 @@ pub struct BlockedSenders {
     owner: Option<String>,
     pub senders: Vec<BlockRow>,
     pub next: Option<usize>,
+    total: u64,
+    /// For an operator: the site and the domains that they manage, and `owner`.
+    choices: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -49,22 +56,29 @@ impl Operation for List {
 
     async fn run(self, call: &Call) -> Result<BlockedSenders, Failure> {
         let owner = call.owner_or_all(self.owner, ListOwner::of)?.map(|owner| owner.to_string());
-        let select = r"SELECT owner, sender, added_by, added_at FROM blocked_sender
-                       WHERE sender LIKE $1 ESCAPE '\'";
-        let part = "ORDER BY owner, sender LIMIT $2 OFFSET $3";
         let pattern = like::containing(&pepsi_mail::fold_name(&self.q.unwrap_or_default()));
-        let (limit, offset) = (self.part.to_read(), self.after);
-        let select = match &owner {
-            Some(it) => sql!(format!("{select} AND owner = $4 {part}"), pattern, limit, offset, it),
+        let mut parameters = vec![pattern.into()];
+        let is_listed = match &owner {
+            Some(owner) => {
+                parameters.push(owner.as_str().into());
+                "owner = $2".into()
+            }
             None => {
-                let mut parameters = vec![pattern.into(), limit.into(), offset.into()];
-                let is_managed = call.managed().condition("owner", &mut parameters);
-                Statement::new(
-                    format!("{select} AND {IS_IN_USE} AND {is_managed} {part}"),
-                    parameters,
-                )
+                format!("{IS_IN_USE} AND {}", call.managed().condition("owner", &mut parameters))
             }
         };
+        let rows = format!(r"FROM blocked_sender WHERE sender LIKE $1 ESCAPE '\' AND {is_listed}");
+        let count = Statement::new(format!("SELECT COUNT(*) {rows}"), parameters.clone());
+        let total: Vec<u64> = call.store.query_column(count).await?;
+        let order = self.sort.map(|sort| sort.order_by(SORT_COLUMNS)).transpose()?;
+        let select = format!(
+            "SELECT owner, sender, added_by, added_at {rows}
+             ORDER BY {} owner, sender LIMIT {} OFFSET {}",
+            order.map(|order| order + ",").unwrap_or_default(),
+            self.part.to_read(),
+            self.after,
+        );
+        let select = Statement::new(select, parameters);
         let mut senders = Vec::new();
         for mut record in call.store.query(select).await? {
             senders.push(BlockRow {
@@ -75,7 +89,37 @@ impl Operation for List {
             });
         }
         let next = self.part.cut_after(self.after, &mut senders);
-        Ok(BlockedSenders { owner, senders, next })
+        let choices = choices(call, owner.as_ref());
+        Ok(BlockedSenders { owner, senders, next, total: total.into_iter().sum(), choices })
+    }
+}
+
+fn choices(call: &Call, owner: Option<&String>) -> Vec<String> {
+    let mut choices = vec![Blocks::SITE.to_owned()];
+    choices.extend(call.site.domains.iter().map(|domain| format!("@{domain}")));
+    choices.retain(|name| call.managed().has_name(name));
+    if call.is_any_operator() {
+        let own = call.user().ok().map(|user| user.address.mailbox());
+        choices.extend(owner.cloned().or(own).filter(|name| !choices.contains(name)));
+    }
+    choices
+}
+
+request! {
+    /// Lists the senders on the caller's own block list, even for an operator.
+    pub struct OwnList {
+        list: List,
+    }
+}
+
+impl Operation for OwnList {
+    const ROUTE: Route = Route::get("/blocks/own").for_users();
+    type Response = BlockedSenders;
+
+    async fn run(self, call: &Call) -> Result<BlockedSenders, Failure> {
+        let owner = Some(ListOwner::of(&call.user()?.address));
+        let listing = List { owner, ..self.list }.run(call).await?;
+        Ok(BlockedSenders { choices: Vec::new(), ..listing })
     }
 }
 
@@ -95,7 +139,7 @@ impl Operation for Add {
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let (owner, sender) = (one_list(call, self.owner)?, self.sender);
-        check(call, &owner, &sender).await?;
+        check(call, &owner, &sender).await.map_err(|failure| failure.at("sender"))?;
         let insert = "INSERT INTO blocked_sender (owner, sender, added_by, added_at)
                       VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING 1";
         let insert = sql!(insert, owner.as_str(), sender.as_str(), &call.who, call.store.now());
@@ -184,7 +228,8 @@ impl Operation for Remove {
         if let Some((list, entry)) = &remaining {
             notice += &format!(" But {}.", Blocks::reason(list, entry));
         }
-        Ok(Notice::new(notice).alarming_if(remaining.is_some()))
+        let entry = [("owner", owner.as_str()), ("sender", sender.as_str())];
+        Ok(Notice::new(notice).alarming_if(remaining.is_some()).undone_by::<Add>(&entry))
     }
 }
 

@@ -51,7 +51,8 @@ async fn list(installation: &Installation, owner: Option<ListOwner>, json: bool)
     let (mut next, mut rows) = (Some(0), Vec::new());
     while let Some(after) = next {
         let (owner, after) = (owner.clone(), u32::try_from(after)?);
-        let part = List { owner, q: None, after, part: Part::LONGEST }.run(&call).await?;
+        let part =
+            List { owner, q: None, sort: None, after, part: Part::LONGEST }.run(&call).await?;
         next = part.next;
         rows.extend(part.senders);
     }

@@ -75,7 +75,8 @@ async fn list(installation: &Installation, recipient: Option<Address>, json: boo
     let (mut after, mut rows) = (None, Vec::new());
     loop {
         let address = recipient.as_ref().map(Scope::of);
-        let page = List { address, after, part: Part::LONGEST }.run(&call).await?.messages;
+        let page =
+            List { address, sort: None, after, part: Part::LONGEST }.run(&call).await?.messages;
         let Some(last) = page.last() else { break };
         after = Some(last.id);
         if json {

@@ -21,7 +21,9 @@ use pepsi_mail::{Address, clean};
 use pepsi_operation::ManagedAddresses;
 use pepsi_pipeline::{Context, Defer, Message, Prepare, async_trait};
 use pepsi_store::secret::Secret;
-use pepsi_store::{Hold, QueueId, Record, Result, Row, Statement, Status, Store, Transaction, sql};
+use pepsi_store::{
+    Hold, QueueId, Record, Result, Row, Statement, Status, Store, Transaction, Value, sql,
+};
 pub use review::Review;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -66,6 +68,27 @@ choice! {
     }
 }
 
+/// Whose entries a listing has.
+#[derive(Clone, Copy)]
+pub enum Listed<'a> {
+    /// One [`Address::mailbox`].
+    For(&'a str),
+    Managed(&'a ManagedAddresses),
+}
+
+impl Listed<'_> {
+    fn condition(self, parameters: &mut Vec<Value>) -> String {
+        let is_theirs = match self {
+            Self::For(mailbox) => {
+                parameters.push(mailbox.into());
+                format!("mailbox = ${}", parameters.len())
+            }
+            Self::Managed(managed) => managed.condition("mailbox", parameters),
+        };
+        format!("{is_theirs} AND {IS_AT_GATE}")
+    }
+}
+
 impl HeldMessage {
     pub async fn find(store: &Store, id: QueueId) -> Result<Option<Self>> {
         let select = format!("{SELECT} WHERE queue_id = $1 AND {IS_AT_GATE}");
@@ -79,30 +102,44 @@ impl HeldMessage {
         before: Option<QueueId>,
         limit: usize,
     ) -> Result<Vec<Self>> {
-        let before = before.unwrap_or(QueueId(i64::MAX));
-        let page = Self::page();
-        let select = match mailbox {
-            Some(it) => sql!(format!("{SELECT} WHERE mailbox = $3 AND {page}"), before, limit, it),
-            None => sql!(format!("{SELECT} WHERE {page}"), before, limit),
-        };
-        Self::load(store, select).await
+        let all = ManagedAddresses::ALL;
+        Self::page(store, mailbox.map_or(Listed::Managed(&all), Listed::For), before, limit).await
     }
 
-    /// The same for all of an operator's mailboxes.
-    pub async fn list_managed(
+    pub async fn page(
         store: &Store,
-        managed: &ManagedAddresses,
+        listed: Listed<'_>,
         before: Option<QueueId>,
         limit: usize,
     ) -> Result<Vec<Self>> {
         let mut parameters = vec![before.unwrap_or(QueueId(i64::MAX)).into(), limit.into()];
-        let is_managed = managed.condition("mailbox", &mut parameters);
-        let select = format!("{SELECT} WHERE {is_managed} AND {}", Self::page());
+        let filter = listed.condition(&mut parameters);
+        let select =
+            format!("{SELECT} WHERE queue_id < $1 AND {filter} ORDER BY queue_id DESC LIMIT $2");
         Self::load(store, Statement::new(select, parameters)).await
     }
 
-    fn page() -> String {
-        format!("queue_id < $1 AND {IS_AT_GATE} ORDER BY queue_id DESC LIMIT $2")
+    /// A page in another `order`, which follows `ORDER BY`.
+    pub async fn sorted_page(
+        store: &Store,
+        listed: Listed<'_>,
+        order: &str,
+        offset: u32,
+        limit: usize,
+    ) -> Result<Vec<Self>> {
+        let mut parameters = vec![limit.into(), offset.into()];
+        let filter = listed.condition(&mut parameters);
+        let select =
+            format!("{SELECT} WHERE {filter} ORDER BY {order}, queue_id DESC LIMIT $1 OFFSET $2");
+        Self::load(store, Statement::new(select, parameters)).await
+    }
+
+    pub async fn count(store: &Store, listed: Listed<'_>) -> Result<u64> {
+        let mut parameters = Vec::new();
+        let filter = listed.condition(&mut parameters);
+        let select = format!("SELECT COUNT(*) FROM held_mail WHERE {filter}");
+        let counts: Vec<u64> = store.query_column(Statement::new(select, parameters)).await?;
+        Ok(counts.into_iter().sum())
     }
 
     /// The address in `from`, unless that is cut short or malformed.

@@ -1,20 +1,29 @@
 //! Operations on the mail that gates keep from its recipients. To a user, that of others does not exist.
 
 use pepsi_directory::settings::Scope;
-use pepsi_operation::{Call, Failure, Many, Notice, Operation, Part, Route, request};
+use pepsi_operation::{Call, Failure, Many, Notice, Operation, Part, Route, Sort, request};
 use pepsi_store::QueueId;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Decision, DecisionResult, HeldMessage};
+use super::{Decision, DecisionResult, HeldMessage, Listed};
 
-const MAX_IDS: usize = 1000;
+pub const MAX_IDS: usize = 1000;
+pub const NONE_TICKED: &str = "Tick at least one message.";
+const SORT_COLUMNS: &[(&str, &str)] = &[
+    ("subject", "lower(subject)"),
+    ("from", "lower(author)"),
+    ("recipient", "mailbox"),
+    ("since", "since"),
+];
 
 request! {
     /// Lists what is held, or waits for its sender, the newest first.
     pub struct List {
         /// Only the mail for this address. Without it, an operator gets all.
         pub address: Option<Scope>,
+        /// By `subject`, `from`, `recipient` or `since`.
+        pub sort: Option<Sort>,
         /// The `next` of the part before.
         pub after: Option<QueueId>,
         pub part: Part,
@@ -27,6 +36,9 @@ pub struct HeldMail {
     pub messages: Vec<HeldMessage>,
     #[schema(value_type = Option<i64>)]
     pub next: Option<QueueId>,
+    total: u64,
+    /// The ids of those `messages` that are for the caller.
+    own: Vec<i64>,
 }
 
 impl Operation for List {
@@ -36,15 +48,29 @@ impl Operation for List {
     async fn run(self, call: &Call) -> Result<HeldMail, Failure> {
         let address = mailbox(call, self.address)?;
         let limit = self.part.to_read();
-        let mut messages = match address.as_deref() {
-            None => {
-                HeldMessage::list_managed(&call.store, call.managed(), self.after, limit).await?
-            }
-            mailbox => HeldMessage::list(&call.store, mailbox, self.after, limit).await?,
-        };
-        let next = self.part.cut(&mut messages).map(|entry| entry.id);
-        Ok(HeldMail { address, messages, next })
+        let listed = address.as_deref().map_or(Listed::Managed(call.managed()), Listed::For);
+        let mut messages;
+        let next;
+        if let Some(sort) = self.sort {
+            // Here `after` counts the entries so far.
+            let offset = self.after.map_or(0, |after| u32::try_from(after.0).unwrap_or(u32::MAX));
+            let order = sort.order_by(SORT_COLUMNS)?;
+            messages = HeldMessage::sorted_page(&call.store, listed, &order, offset, limit).await?;
+            let count = self.part.cut_after(offset, &mut messages);
+            next = count.and_then(|count| i64::try_from(count).ok()).map(QueueId);
+        } else {
+            messages = HeldMessage::page(&call.store, listed, self.after, limit).await?;
+            next = self.part.cut(&mut messages).map(|entry| entry.id);
+        }
+        let total = HeldMessage::count(&call.store, listed).await?;
+        let own = messages.iter().filter(|it| is_recipient(call, it)).map(|it| it.id.0).collect();
+        Ok(HeldMail { address, messages, next, total, own })
     }
+}
+
+/// The account ada+printer is not the account ada.
+pub fn is_recipient(call: &Call, entry: &HeldMessage) -> bool {
+    call.user().is_ok_and(|user| user.address.canonical() == entry.recipient.mailbox())
 }
 
 request! {
@@ -81,6 +107,9 @@ impl Operation for Decide {
 
     async fn run(self, call: &Call) -> Result<Decided, Failure> {
         let mailbox = mailbox(call, self.address)?;
+        if self.id.0.is_empty() && call.session.is_some() {
+            return Err(Failure::invalid(NONE_TICKED));
+        }
         if !(1..=MAX_IDS).contains(&self.id.0.len()) {
             let advice = format!("Choose from 1 to {MAX_IDS} messages by their id.");
             return Err(Failure::invalid(advice));
@@ -112,10 +141,10 @@ pub async fn decide(
     Ok(super::decide(&call.store, call.registry, id, decision, mailbox, &call.who).await?)
 }
 
-fn mailbox(call: &Call, named: Option<Scope>) -> Result<Option<String>, Failure> {
+pub fn mailbox(call: &Call, named: Option<Scope>) -> Result<Option<String>, Failure> {
     match call.owner_or_all(named, Scope::of)?.map(|scope| scope.to_string()) {
         Some(name) if name.starts_with('@') => {
-            Err(Failure::invalid("address: give a whole address"))
+            Err(Failure::invalid("address: give a whole address").at("address"))
         }
         mailbox => Ok(mailbox),
     }

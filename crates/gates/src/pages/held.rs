@@ -1,6 +1,7 @@
 //! The page on which a recipient sees, releases and deletes what gates keep from them.
 //!
-//! The signed path is the only credential, so other sites cannot forge a request.
+//! The signed path is the only credential, so other sites cannot forge a request. It shows no
+//! bodies, since an operator can make such a path.
 
 use axum::Form;
 use axum::extract::{Path, Query, State};
@@ -13,7 +14,7 @@ use pepsi_web::page::{Page, Refusal};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::held::{self, Decision, DecisionResult, HeldMessage, page_link};
+use crate::held::{self, Decision, DecisionResult, HeldMessage, Listed, page_link};
 
 const PAGE_LENGTH: usize = 50;
 
@@ -33,6 +34,7 @@ pub struct Input {
     before: String,
     /// The verdict on the last decision.
     done: String,
+    /// In a query, these two only lead to the question before a deletion.
     id: String,
     decision: String,
 }
@@ -48,11 +50,24 @@ pub async fn show(
         HeldMessage::list(intake.store(), Some(&mailbox), before, PAGE_LENGTH + 1).await?;
     let has_older = entries.len() > PAGE_LENGTH;
     entries.truncate(PAGE_LENGTH);
-    let verdict = DecisionResult::from_text(&input.done).ok();
+    let mut verdict = DecisionResult::from_text(&input.done).ok();
+    let mut is_question = false;
+    if let (Ok(id), Ok(Decision::Delete)) = (input.id.parse(), Decision::from_text(&input.decision))
+    {
+        match HeldMessage::find(intake.store(), id).await? {
+            Some(entry) if entry.recipient.mailbox() == mailbox => {
+                entries = vec![entry];
+                is_question = true;
+            }
+            _ => verdict = Some(DecisionResult::Gone),
+        }
+    }
     let variables = json!({
         "mailbox": mailbox,
         "ticket": ticket,
         "entries": entries,
+        "total": HeldMessage::count(intake.store(), Listed::For(&mailbox)).await?,
+        "is_question": is_question,
         "before": before,
         "older": entries.last().map(|entry| entry.id).filter(|_| has_older),
         "notice": verdict.map(DecisionResult::explanation),

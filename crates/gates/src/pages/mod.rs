@@ -3,12 +3,14 @@
 mod held;
 mod secretary;
 mod taler;
+mod words;
 
 use axum::Router;
 use axum::routing::{get, post};
 use pepsi_pipeline::Intake;
 use pepsi_web::page::PublicPages;
 use pepsi_web::sources;
+pub use words::WORDS;
 
 pub const PAGES: PublicPages = PublicPages { routes, templates: sources!["confirm", "held"] };
 

@@ -1,11 +1,12 @@
-//! The page on which a stranger confirms their mail, in the language of their challenge.
+//! The page on which a stranger confirms their mail, in the language of their challenge or,
+//! if that was English, of their browser.
 //!
 //! Only the button confirms. The page names no address but the two that the sender used.
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::Redirect;
-use pepsi_pipeline::{Intake, PublicUrl};
+use pepsi_pipeline::{Intake, PublicUrl, ReaderLanguage};
 use pepsi_store::{Error, Store};
 use pepsi_web::page::{Page, Refusal};
 use serde_json::json;
@@ -22,11 +23,15 @@ pub async fn show(
     Path(cookie): Path<String>,
 ) -> Result<Page, Refusal> {
     let (challenge, status) = find(intake.store(), &cookie).await?;
-    let variables = json!({
+    let mut variables = json!({
         "path": challenge.cookie.path(), "sender": challenge.sender,
-        "recipient": challenge.recipient, "wanted": challenge.language.split('-').next(),
+        "recipient": challenge.recipient, "is_unneeded": challenge.is_unneeded(intake.store()).await?,
         "confirmed": status == ChallengeStatus::Confirmed,
     });
+    let language = ReaderLanguage::accepted(&challenge.language).tag();
+    if language != "en" {
+        variables["language"] = language.into();
+    }
     Ok(Page("confirm", variables))
 }
 
@@ -36,6 +41,10 @@ pub async fn confirm(
 ) -> Result<Redirect, Refusal> {
     let store = intake.store();
     let (challenge, status) = find(store, &cookie).await?;
+    if challenge.is_unneeded(store).await? {
+        store.commit(Challenge::expire(&challenge.cookie, store.now())).await?;
+        return Err(GONE);
+    }
     if status == ChallengeStatus::Open {
         match store.commit(challenge.confirm(store, store.now()).await?).await {
             Ok(_) => tracing::info!(sender = %challenge.sender, "confirmed on the web"),

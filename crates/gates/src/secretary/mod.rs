@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use pepsi_config::{StageName, choice};
 use pepsi_mail::Address;
 use pepsi_mail::state::key;
-use pepsi_store::{Record, Result, Row, Store, Transaction, Value, later, sql};
+use pepsi_store::{QueueId, Record, Result, Row, Store, Transaction, Value, later, sql};
 
 use crate::whitelist::{self, ListName, WhitelistEntry};
 
@@ -129,6 +129,34 @@ impl Challenge {
     /// too. The whitelist then tells the sender's own mail from forgeries.
     pub async fn confirm(&self, store: &Store, now: Timestamp) -> Result<Transaction> {
         let mut writes = self.end_as(ChallengeStatus::Confirmed, now);
+        let ids = self.held_mail(store).await?;
+        // One member of an alias has dealt with their copy, and the confirmation is for the others.
+        let is_for_others = ids.is_empty()
+            && self.whitelist.owner().is_some_and(|owner| owner.mailbox() == self.mailbox)
+            && self.has_waiting_row(store).await?;
+        if !is_for_others {
+            writes.append(whitelist::learn(&self.whitelist, &self.entry, now));
+        }
+        for id in ids.into_iter().take(MAX_RELEASED) {
+            writes.run_again(id, &self.gate);
+        }
+        Ok(writes)
+    }
+
+    /// Whether it is open although all its mail has left, as when an operator has deleted that.
+    pub async fn is_unneeded(&self, store: &Store) -> Result<bool> {
+        Ok(self.status_at(store.now()) == ChallengeStatus::Open
+            && !self.has_waiting_row(store).await?
+            && self.held_mail(store).await?.is_empty())
+    }
+
+    async fn has_waiting_row(&self, store: &Store) -> Result<bool> {
+        let select = "SELECT 1 FROM workqueue WHERE wait_key = $1 LIMIT 1";
+        Ok(store.query_first(sql!(select, self.cookie.wait_key())).await?.is_some())
+    }
+
+    /// What its gate keeps from its mailbox under the sender's name, the newest first.
+    async fn held_mail(&self, store: &Store) -> Result<Vec<QueueId>> {
         let held = "SELECT queue_id, sender FROM held_mail WHERE mailbox = $1 AND gate = $2
                     AND EXISTS (SELECT 1 FROM workqueue WHERE id = queue_id AND stage = gate)
                     ORDER BY queue_id DESC";
@@ -141,29 +169,22 @@ impl Challenge {
                 ids.push(id);
             }
         }
-        // One member of an alias has dealt with their copy, and the confirmation is for the others.
-        let others =
-            sql!("SELECT 1 FROM workqueue WHERE wait_key = $1 LIMIT 1", self.cookie.wait_key());
-        let is_for_others = ids.is_empty()
-            && self.whitelist.owner().is_some_and(|owner| owner.mailbox() == self.mailbox)
-            && store.query_first(others).await?.is_some();
-        if !is_for_others {
-            writes.append(whitelist::learn(&self.whitelist, &self.entry, now));
-        }
-        for id in ids.into_iter().take(MAX_RELEASED) {
-            writes.run_again(id, &self.gate);
-        }
-        Ok(writes)
+        Ok(ids)
     }
 
     /// Follows the write by which `row` stops waiting and is not delivered. If it was the last that
     /// its challenge had, that expires: there is nothing to confirm, and further mail gets a new one.
     pub fn end_if_unneeded(row: &Row, now: Timestamp) -> Transaction {
         let cookie = row.message.state.get(key::SECRETARY).and_then(|it| Cookie::parse(&it.cookie));
+        cookie.map(|cookie| Self::expire(&cookie, now)).unwrap_or_default()
+    }
+
+    /// It does nothing while a row waits for the challenge.
+    pub fn expire(cookie: &Cookie, now: Timestamp) -> Transaction {
         let update = "UPDATE challenge SET deadline = $3
                       WHERE cookie = $1 AND standing = 'open' AND deadline > $3
                       AND NOT EXISTS (SELECT 1 FROM workqueue WHERE wait_key = $2)";
-        Transaction::from_iter(cookie.map(|it| sql!(update, it.to_string(), it.wait_key(), now)))
+        Transaction::from_iter([sql!(update, cookie.to_string(), cookie.wait_key(), now)])
     }
 
     /// Wakes its messages, which wait in vain. The guard fails unless it is open.

@@ -56,28 +56,33 @@ pub async fn page(
     Ok(rows)
 }
 
-/// A part of the rows of one list, or of all, that have `text` in their sender.
+/// A part of the rows of one list, or of all, that have `text` in their sender, and how many
+/// there are.
 pub async fn search(
     store: &Store,
     managed: &ManagedAddresses,
     list: Option<&ListName>,
     text: &str,
+    order: Option<String>,
     offset: u32,
     limit: usize,
-) -> Result<Vec<StoredEntry>> {
-    let select =
-        format!(r"SELECT {COLUMNS} FROM whitelist WHERE {IS_IN_USE} AND sender LIKE $1 ESCAPE '\'");
-    let part = format!("ORDER BY {KEY} LIMIT $2 OFFSET $3");
-    let pattern = pepsi_store::like::containing(&pepsi_mail::fold_name(text));
-    let select = match list {
+) -> Result<(Vec<StoredEntry>, u64)> {
+    let mut parameters = vec![pepsi_store::like::containing(&pepsi_mail::fold_name(text)).into()];
+    let is_listed = match list {
         Some(list) => {
-            sql!(format!("{select} AND list = $4 {part}"), pattern, limit, offset, &list.0)
+            parameters.push(list.0.as_str().into());
+            "list = $2".into()
         }
-        None => {
-            let mut parameters = vec![pattern.into(), limit.into(), offset.into()];
-            let is_managed = managed.condition("list", &mut parameters);
-            Statement::new(format!("{select} AND {is_managed} {part}"), parameters)
-        }
+        None => managed.condition("list", &mut parameters),
     };
-    store.query(select).await?.into_iter().map(StoredEntry::read).collect()
+    let rows =
+        format!(r"FROM whitelist WHERE {IS_IN_USE} AND sender LIKE $1 ESCAPE '\' AND {is_listed}");
+    let count = Statement::new(format!("SELECT COUNT(*) {rows}"), parameters.clone());
+    let total: Vec<u64> = store.query_column(count).await?;
+    let order = order.map(|order| order + ",").unwrap_or_default();
+    let select =
+        format!("SELECT {COLUMNS} {rows} ORDER BY {order} {KEY} LIMIT {limit} OFFSET {offset}");
+    let records = store.query(Statement::new(select, parameters)).await?;
+    let entries = records.into_iter().map(StoredEntry::read).collect::<Result<_>>()?;
+    Ok((entries, total.into_iter().sum()))
 }

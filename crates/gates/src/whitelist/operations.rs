@@ -3,7 +3,9 @@
 
 use pepsi_mail::Domain;
 use pepsi_mail::state::{Blocks, Junk, key};
-use pepsi_operation::{Call, Failure, Needs, Notice, Operation, Part, Route, output, request};
+use pepsi_operation::{
+    Call, Confirm, Failure, Needs, Notice, Operation, Part, Question, Route, Sort, output, request,
+};
 use pepsi_store::{Row, Store, Transaction};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -14,6 +16,8 @@ use crate::held::{self, Cursor, Whom, rerun};
 
 /// While the caller waits. A dispatcher releases the rest.
 const MAX_RELEASED: usize = 200;
+const SORT_COLUMNS: &[(&str, &str)] =
+    &[("owner", "list"), ("sender", "sender"), ("source", "source"), ("added_at", "added_at")];
 
 request! {
     /// Lists the senders on whitelists.
@@ -22,6 +26,8 @@ request! {
         owner: Option<ListName>,
         /// A part of a sender.
         q: Option<String>,
+        /// By `owner`, `sender`, `source` or `added_at`.
+        sort: Option<Sort>,
         /// The `next` of the part before.
         after: u32 = "0",
         part: Part,
@@ -33,6 +39,7 @@ pub struct Senders {
     owner: Option<String>,
     senders: Vec<WhitelistRow>,
     next: Option<usize>,
+    total: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -74,18 +81,20 @@ impl Operation for List {
     async fn run(self, call: &Call) -> Result<Senders, Failure> {
         let list = call.owner_or_all(self.owner, ListName::of)?;
         let text = self.q.unwrap_or_default();
-        let mut rows = super::search(
+        let order = self.sort.map(|sort| sort.order_by(SORT_COLUMNS)).transpose()?;
+        let (mut rows, total) = super::search(
             &call.store,
             call.managed(),
             list.as_ref(),
             &text,
+            order,
             self.after,
             self.part.to_read(),
         )
         .await?;
         let next = self.part.cut_after(self.after, &mut rows);
         let senders = rows.iter().map(WhitelistRow::from).collect();
-        Ok(Senders { owner: list.map(|list| list.to_string()), senders, next })
+        Ok(Senders { owner: list.map(|list| list.to_string()), senders, next, total })
     }
 }
 
@@ -124,7 +133,8 @@ impl Conditions {
             ..WhitelistEntry::new(sender)
         };
         if entry.trust_from && entry.is_strict() {
-            return Err(Failure::invalid("trust_from cannot go with a demand for proof"));
+            return Err(Failure::invalid("trust_from: this cannot go with a demand for proof")
+                .at("trust_from"));
         }
         Ok(entry)
     }
@@ -226,6 +236,18 @@ request! {
     }
 }
 
+/// Adding the sender again would not bring back what was learnt of how their mail is proven.
+impl Confirm for Remove {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let (list, sender) = (one_list(call, self.owner)?, self.sender);
+        if entries(call, &list, &sender).await?.is_empty() {
+            return Err(not_listed(&sender, &list));
+        }
+        let text = format!("It leaves the whitelist of {list}, and counts as a stranger again.");
+        Ok(Question::new(format!("Remove {sender}?"), text, "Remove it"))
+    }
+}
+
 impl Operation for Remove {
     const ROUTE: Route = Route::post("/whitelist/remove").for_users();
     type Response = Notice;
@@ -244,14 +266,18 @@ impl Operation for Remove {
             return Err(Failure::forbidden(reason));
         }
         if !super::remove(&call.store, &list, &sender).await? {
-            return Err(Failure::not_found(format!("{sender} is not on the whitelist of {list}.")));
+            return Err(not_listed(&sender, &list));
         }
         Ok(Notice::new(format!("{sender} is off the whitelist of {list}.")))
     }
 }
 
+fn not_listed(sender: &Sender, list: &ListName) -> Failure {
+    Failure::not_found(format!("{sender} is not on the whitelist of {list}."))
+}
+
 fn one_list(call: &Call, named: Option<ListName>) -> Result<ListName, Failure> {
-    call.owner(named, ListName::of)?.ok_or_else(|| Failure::invalid("owner is missing"))
+    call.owner(named, ListName::of)?.ok_or_else(|| Failure::invalid("owner is missing").at("owner"))
 }
 
 async fn entries(

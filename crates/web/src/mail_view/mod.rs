@@ -56,6 +56,15 @@ pub struct ShownFile {
 impl MailView {
     /// Gives the content of each of `files` too. A large mail takes a while, so use a blocking thread.
     pub fn of(header: &Header, body: &Bytes) -> (Self, Vec<Vec<u8>>) {
+        Self::read(header, body, false)
+    }
+
+    /// For a reader who gets no other copy: the HTML that is shown is among the files too, uncleaned.
+    pub fn with_originals(header: &Header, body: &Bytes) -> (Self, Vec<Vec<u8>>) {
+        Self::read(header, body, true)
+    }
+
+    fn read(header: &Header, body: &Bytes, offers_html: bool) -> (Self, Vec<Vec<u8>>) {
         let field = |name| Some(header.first(name)?.decoded().chars().take(MAX_FIELD).collect());
         let shown =
             |name: &'static str| Some(ShownField { name: name.into(), value: field(name)? });
@@ -69,7 +78,8 @@ impl MailView {
         let mut header = header.clone();
         header.remove_blind_copies();
         let message = header.with_body(body);
-        let mut reader = PartReader { message: &message, view, ..PartReader::default() };
+        let mut reader =
+            PartReader { message: &message, view, offers_html, ..PartReader::default() };
         match Part::parse(&message) {
             Ok(root) => reader.walk(&root, true),
             Err(_) => reader.attach_instead("message.eml", message.to_vec()),
@@ -82,6 +92,7 @@ impl MailView {
 struct PartReader<'a> {
     message: &'a [u8],
     view: MailView,
+    offers_html: bool,
     files: Vec<Vec<u8>>,
     /// Their HTML is not cleaned yet.
     parts: Vec<ShownPart>,
@@ -133,7 +144,11 @@ impl PartReader<'_> {
         }
         let decoder = part.parameter("charset").and_then(|it| charset_decoder(it.as_bytes()));
         let text = decoder.map_or_else(|| String::from_utf8_lossy(&bytes).into(), |it| it(&bytes));
-        self.parts.push(ShownPart { is_html: part.media_type == "text/html", text });
+        let is_html = part.media_type == "text/html";
+        self.parts.push(ShownPart { is_html, text });
+        if is_html && self.offers_html {
+            self.attach(&usual_name, bytes);
+        }
     }
 
     fn keep_picture(&mut self, part: &Part, bytes: &[u8]) {
@@ -161,6 +176,8 @@ impl PartReader<'_> {
                 self.view.parts.push(part);
             } else if let Some(text) = cleaner.document(&part.text) {
                 self.view.parts.push(ShownPart { text, ..part });
+            } else if self.offers_html {
+                self.view.is_incomplete = true;
             } else {
                 self.attach_instead("message.html", part.text.into());
             }
@@ -188,5 +205,18 @@ pub fn file_name(given: &str) -> String {
     match name.trim_matches(['.', ' ']) {
         "" => "attachment".into(),
         name => name.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_name_is_only_a_name() {
+        assert_eq!(file_name("..\\../.profile"), "profile");
+        assert_eq!(file_name("a\u{202E}fdp.exe\r\n\""), "a_fdp.exe___");
+        assert_eq!(file_name("/"), "attachment");
+        assert!(file_name(&format!("{}.pdf", "é".repeat(500))).ends_with("é.pdf"));
     }
 }

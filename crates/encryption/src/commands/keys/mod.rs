@@ -4,6 +4,8 @@
 
 mod import;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use pepsi_config::Value;
@@ -13,7 +15,7 @@ use pepsi_operation::{Call, Installation, Needs, Operation, Run, output, say};
 use pepsi_store::Store;
 
 use crate::keys::operations::{Action, Change, Export};
-use crate::keys::{self, Keyring, Selector, word};
+use crate::keys::{self, Keyring, Role, Selector, Trust, word};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -65,6 +67,9 @@ pub enum Command {
         /// Needed for an identity, since mail to it can then never be read
         #[arg(long)]
         secret: bool,
+        /// Only as an authority, and not as anybody's key
+        #[arg(long)]
+        anchor: bool,
     },
 }
 
@@ -89,8 +94,9 @@ impl Run for Command {
             Self::Pin { key } => Change { key: Some(key), ..Change::new(Action::Pin) },
             Self::Retire { key } => Change { key: Some(key), ..Change::new(Action::Retire) },
             Self::Revoke { key } => Change { key: Some(key), ..Change::new(Action::Revoke) },
-            Self::Remove { key, secret } => {
-                Change { key: Some(key), secret, ..Change::new(Action::Remove) }
+            Self::Remove { key, secret, anchor } => {
+                let role = anchor.then_some(Role::Anchor);
+                Change { key: Some(key), role, secret, ..Change::new(Action::Remove) }
             }
             Self::Import(import) => return import.run(installation).await,
             Self::List { address, json } => {
@@ -120,7 +126,11 @@ async fn private_key(call: &Call, key: &Selector, smime: bool) -> Result<String>
 }
 
 async fn list(store: &Store, address: Option<&Address>, as_json: bool) -> Result<()> {
-    let entries = keys::stored_keys(store, address).await?;
+    let mut entries = keys::stored_keys(store, address).await?;
+    // Once a key is pinned, its other sources no longer matter.
+    let id = |entry: &keys::StoredKey| (entry.address.clone(), entry.certificate.fingerprint());
+    let pinned = BTreeSet::from_iter(entries.iter().filter(|it| it.trust == Trust::Pinned).map(id));
+    entries.retain(|it| it.trust >= Trust::Pinned || !pinned.contains(&id(it)));
     if as_json {
         return Ok(entries.iter().try_for_each(|it| output::json(&it.describe(store.now())))?);
     }
@@ -130,8 +140,10 @@ async fn list(store: &Store, address: Option<&Address>, as_json: bool) -> Result
         let end = key.expires_at().map_or("never".into(), |end| end.strftime("%F").to_string());
         let role = word(entry.role);
         let trust = word(entry.trust);
-        [role, entry.address, word(key.protocol()), trust, status, end, key.fingerprint()]
+        let name = entry.authority_name().unwrap_or_default();
+        [role, entry.address, word(key.protocol()), trust, status, end, key.fingerprint(), name]
     };
-    let headings = ["ROLE", "ADDRESS", "PROTOCOL", "TRUST", "STATUS", "EXPIRES", "FINGERPRINT"];
+    let headings =
+        ["ROLE", "ADDRESS", "PROTOCOL", "TRUST", "STATUS", "EXPIRES", "FINGERPRINT", "AUTHORITY"];
     Ok(output::table(headings, entries.into_iter().map(row).collect())?)
 }

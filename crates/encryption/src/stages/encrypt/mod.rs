@@ -22,8 +22,8 @@ use pepsi_directory::settings::{self, Whose};
 use pepsi_mail::Address;
 use pepsi_mail::state::{Secure, key};
 use pepsi_pipeline::{
-    Conduct, Context, Defer, Fact, Message, Outcome, Properties, Setup, Source, Stage, Stops,
-    Traffic, secure_tag,
+    Conduct, Context, Defer, Fact, Message, Outcome, Properties, Recipients, Setup, Source, Stage,
+    Stops, Traffic, secure_tag,
 };
 
 use self::author::Author;
@@ -202,6 +202,7 @@ impl Stage for Encrypt {
             stops: Some(Stops::Leaving),
             writes_to_recipients: true,
             prepare: Some(self.keyring.secret()),
+            recipients: self.links.as_ref().ok().map(|issuer| issuer as &dyn Recipients),
             ..Properties::NONE
         }
     }

@@ -2,16 +2,22 @@
 //!
 //! A rerun makes new links. Those of the first run were never committed, and neither were its notices.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use pepsi_config::{Invalid, StageName, options};
 use pepsi_mail::state::{Crypto, CryptoOut, Protection, key};
-use pepsi_mail::{Envelope, Ret};
+use pepsi_mail::{Address, Envelope, Ret, Status};
 use pepsi_pipeline::{
-    Context, Defer, Event, Kind, Message, Next, Outcome, Site, compute, secure_tag,
+    Context, Defer, Event, Interception, Kind, Message, Next, Outcome, ReaderLanguage, Recipients,
+    Site, async_trait, compute, secure_tag,
 };
-use pepsi_store::Transaction;
+use pepsi_store::{Store, Transaction};
 
-use crate::secure_link::{Issuer, Terms};
+use crate::secure_link::{Issuer, Terms, is_notice_address};
+
+const NOBODY_READS: &str = "Nobody reads this address. Give a passcode to its recipient by \
+                            telephone or in person, and not by mail";
 
 options! {
     #[derive(Clone)]
@@ -25,7 +31,7 @@ options! {
 
 impl Issuer {
     /// The error blames `option`, which asked for links.
-    pub fn new(options: LinkOptions, option: &str, site: &Site) -> Result<Self, Invalid> {
+    pub fn new(options: LinkOptions, option: &str, site: &Arc<Site>) -> Result<Self, Invalid> {
         let LinkOptions { terms, reply_stage } = options;
         let Some(public_url) = &site.public_url else {
             return Err(Invalid::new(option, "secure-link needs PUBLIC_URL in [pepsi]"));
@@ -36,8 +42,7 @@ impl Issuer {
         Ok(Self {
             terms,
             public_url: public_url.to_string(),
-            hostname: site.hostname.clone(),
-            postmaster: site.postmaster(),
+            site: site.clone(),
             reply_stage: reply_stage.unwrap_or_else(|| site.outbound_stage.clone()),
         })
     }
@@ -59,7 +64,12 @@ impl Issuer {
         let issuer = self.clone();
         let header = message.header.clone();
         let Context { id, now, .. } = *context;
-        let seal = move || issuer.seal((&header, &body), id, &sender, &addresses, now);
+        // The recipient reads the language in which the message is written.
+        let language = match header.first("Content-Language") {
+            Some(field) => ReaderLanguage::accepted(&field.text()),
+            None => ReaderLanguage::of_mail(&message.state),
+        };
+        let seal = move || issuer.seal((&header, &body), id, &sender, &addresses, language, now);
         let mut writes = Transaction::default();
         let notices = compute(seal).await?.store(context.store, &mut writes).await?;
 
@@ -80,5 +90,14 @@ impl Issuer {
             outcome = outcome.send(self.reply_stage.clone(), passcodes);
         }
         Ok(outcome.write(writes))
+    }
+}
+
+/// An answer to a notice may quote a passcode, so not even a catch-all gets it.
+#[async_trait]
+impl Recipients for Issuer {
+    async fn intercept(&self, address: &Address, _: &Store) -> Result<Option<Interception>, Defer> {
+        let refusal = || Interception::Refuse(Status::NO_SUCH_MAILBOX, NOBODY_READS.into());
+        Ok(is_notice_address(address, &self.site).then(refusal))
     }
 }

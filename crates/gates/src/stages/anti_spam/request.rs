@@ -64,6 +64,7 @@ pub fn reply(
     order: &Order,
     links: &Links,
     once: Once,
+    organisation: &str,
 ) -> Reply {
     let (wanted, usual) = (auto_reply::languages(message), settings.language.0.as_str());
     let built_in = auto_reply::wording(BUILT_IN, wanted.iter().map(String::as_str).chain([usual]));
@@ -78,7 +79,10 @@ pub fn reply(
         .replace("{deadline}", &readable_time(order.deadline))
         .replace("{recipient}", from.as_str());
     let paragraphs = [&words, &links.wallet].into_iter().chain(&links.page);
-    let text = Vec::from_iter(paragraphs.map(String::as_str)).join("\n\n");
+    let mut text = Vec::from_iter(paragraphs.map(String::as_str)).join("\n\n");
+    if settings.text.choose(&wanted, usual).is_none() {
+        text += &format!("\n\n-- \n{organisation}");
+    }
 
     let theirs = auto_reply::subject(message);
     let subject = match auto_reply::wording(BUILT_IN, [language]).1.subject {

@@ -69,7 +69,8 @@ impl Run<'_> {
     }
 
     async fn ask(&self, order: &Order, links: &Links, once: Once) -> Result<Outcome, Defer> {
-        let reply = request::reply(self.settings, self.message, order, links, once);
+        let organisation = self.context.site.organisation();
+        let reply = request::reply(self.settings, self.message, order, links, once, &organisation);
         let text = reply.text.clone();
         let waiting = self.wait(order, "is not paid", order.deadline);
         match self.stage.options.replies.submit(reply, self.message, self.context).await? {

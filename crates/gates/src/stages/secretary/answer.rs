@@ -27,6 +27,10 @@ pub async fn take(
     let Some(challenge) = challenge else { return ignore("its challenge is no longer open") };
     let (sender, recipient) = (&challenge.sender, &challenge.recipient);
     match (purpose, check_human(message).err()) {
+        (Purpose::Confirm, None) if challenge.is_unneeded(context.store).await? => end(
+            "confirms nothing: no mail waits for it any more".into(),
+            Challenge::expire(&challenge.cookie, context.now),
+        ),
         (Purpose::Confirm, None) => end(
             format!("the reply confirms the mail from {sender} to {recipient}"),
             challenge.confirm(context.store, context.now).await?,

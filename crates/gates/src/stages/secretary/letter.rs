@@ -21,6 +21,8 @@ pub struct Placeholders<'a> {
     pub deadline: Timestamp,
     pub reply_to: &'a Address,
     pub link: Option<String>,
+    /// It signs the built-in text.
+    pub organisation: String,
 }
 
 struct Wording {
@@ -90,6 +92,9 @@ impl ChallengeText {
             if let Some(link) = &values.link {
                 text += &format!("\n\n{}\n\n  {link}", wording.by_link);
             }
+        }
+        if own.is_none() {
+            text += &format!("\n\n-- \n{}", values.organisation);
         }
         let own_subject = settings.subject.choose(&[language], usual);
         let subject = values.fill(own_subject.map_or(wording.subject, |(_, subject)| subject));

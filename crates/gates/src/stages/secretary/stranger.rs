@@ -130,6 +130,7 @@ impl Run<'_> {
             deadline,
             reply_to: &reply_to,
             link: site.public_url.as_ref().map(|url| format!("{url}{}", cookie.path())),
+            organisation: site.organisation(),
         };
         let ChallengeText { language, subject, text } =
             ChallengeText::new(settings, &auto_reply::languages(message), &values);

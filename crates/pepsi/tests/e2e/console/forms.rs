@@ -83,7 +83,10 @@ fn a_user_prepares_for_a_journey() -> TestResult {
     ada.look_at("user", &["/held", "/whitelist", "/vacation", "/settings"])?;
     ada.fill(&[("[aria-label='Unset vacation.period']", "\n")], "vacation.period is unset")?;
     ada.open("/whitelist")?;
-    ada.fill(&[("[aria-label='Remove @shop.test']", "\n")], "@shop.test is off")?;
+    ada.fill(
+        &[("[aria-label='Remove @shop.test']", "\n"), ("#confirm", "\n")],
+        "@shop.test is off",
+    )?;
     ada.open("/vacation")?;
     ada.fill(&[("#end button", "\n")], "are removed")
 }
@@ -142,7 +145,7 @@ fn an_operator_sets_up_a_list_and_keys() -> TestResult {
     )?;
     root.browser.type_into(".change summary", "\n")?;
     root.browser.screenshot("operator-phone-key")?;
-    root.fill(&[("[formaction='/keys/revoke']", "\n")], "Revoked")?;
+    root.fill(&[(".revoke", "\n"), ("#confirm", "\n")], "Revoked")?;
     root.open(&posts)?;
     root.fill(&[(".approve", "\n")], "is approved")
 }

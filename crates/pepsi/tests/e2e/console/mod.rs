@@ -4,6 +4,7 @@ mod access;
 mod browser;
 mod forms;
 mod frame;
+mod gates;
 mod keys;
 mod limited;
 mod lists;

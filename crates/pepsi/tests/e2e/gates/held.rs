@@ -139,19 +139,31 @@ fn a_recipient_decides_in_chromium() -> TestResult {
     let digest = site.wait_for_subject("ada", "3 messages are held for ada@example.org")?;
 
     let browser = Browser::start()?;
+    browser.block_script()?;
     browser.open(digest.lines().find(|line| line.starts_with("http")).context("no link")?)?;
     assert_eq!(browser.text(&format!("#m{pills} h2"))?, hostile);
     assert_eq!(browser.text(&format!("#m{unproven} h2"))?, "Grüße");
-    browser.screenshot("held")?;
+    assert_eq!(browser.evaluate("document.documentElement.className")?, "");
+    browser.check_page("held-link")?;
     let press = |id: &str, decision: &str, answer: &str| {
-        browser.click(&format!("#m{id} [value={decision}]"))?;
+        let button = format!("#m{id} [value={decision}]");
+        browser.text(&button)?;
+        wait_until("taps to count", || {
+            Ok(browser.evaluate("document.getAnimations().length")? == 0)
+        })?;
+        browser.double_tap(&button)?;
         wait_until(answer, || Ok(browser.text("[role=status]").is_ok_and(|it| it.contains(answer))))
     };
     press(&lunch, "allow", "its sender is on the whitelist")?;
     site.wait_for_subject("ada", "Lunch")?;
-    browser.become_phone()?;
-    browser.screenshot("held-phone")?;
+    site.wait_for_held(2)?;
+    let rests = "getComputedStyle(document.querySelector('button')).animationName";
+    assert_eq!(browser.evaluate(rests)?, "settling");
     press(&unproven, "allow", "not on the whitelist")?;
+    browser.click(&format!("#m{pills} .delete"))?;
+    browser.text("#confirm")?;
+    browser.check_page("held-link-delete")?;
+    site.wait_for_held(1)?;
     press(&pills, "delete", "deleted")?;
     assert_eq!(browser.text("#empty")?, "Nothing is held for you.");
 

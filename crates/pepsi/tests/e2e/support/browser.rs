@@ -154,6 +154,12 @@ impl Browser {
             .with_context(|| format!("there are only {:?}", Vec::from_iter(names())))
     }
 
+    /// From now on pages go without their script.
+    pub fn block_script(&self) -> TestResult {
+        self.devtools("Network.enable", json!({}))?;
+        self.devtools("Network.setBlockedURLs", json!({ "urls": ["*/script.js"] }))
+    }
+
     /// From now on it is a small phone, set to dark colours.
     pub fn become_phone(&self) -> TestResult {
         self.is_phone.store(true, Ordering::Relaxed);

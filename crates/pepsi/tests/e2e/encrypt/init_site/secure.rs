@@ -170,3 +170,19 @@ fn no_report_returns_its_text_whatever_the_cause() -> TestResult {
     }
     Ok(())
 }
+
+#[test]
+fn an_answer_to_the_passcodes_reaches_nobody_else() -> TestResult {
+    let site = Site::start("", &[])?;
+    site.new.server.run(&["alias", "add", "@example.org", ADA])?;
+    let letter = format!("From: {EVE}\nSubject: [secure] plans\n\n{TEXT}\n");
+    site.new.log_in(EVE)?.send(EVE, &[CY], letter)?;
+    let notice = site.new.mailbox("eve").wait_for_message()?;
+    let from = "secure-link-noreply@example.org";
+    assert!(notice.header("From").is_some_and(|it| it.contains(from)), "{}", notice.text());
+    assert_eq!(notice.header("Reply-To"), Some(format!("<{EVE}>")));
+
+    let answer = site.new.log_in(EVE)?.send(EVE, &[from], format!("From: {EVE}\n\nThanks\n"));
+    assert!(format!("{:#}", answer.expect_err("a refusal")).contains("Nobody reads this address"));
+    Ok(())
+}

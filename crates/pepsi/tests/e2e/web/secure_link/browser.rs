@@ -26,17 +26,17 @@ fn a_recipient_reads_downloads_and_replies(engine: Engine) -> TestResult {
     let browser = visit(&gateway, &bo)?;
     enter(&browser, "0000-0000-0000")?;
     assert_eq!(browser.text("[role=alert]")?, "That passcode is wrong. 9 attempts are left.");
-    browser.screenshot("link-passcode")?;
+    browser.check_page("link-passcode")?;
     enter(&browser, &bo.passcode.to_lowercase().replace('-', " "))?;
-    assert_eq!(browser.text("#message")?, text);
+    assert_eq!(browser.text(".mail .text")?, text);
     assert_eq!(browser.text("h1")?, "Figures for Zürich");
     browser.screenshot("link-message")?;
-    browser.click("#files a")?;
+    browser.click(".files a")?;
     assert_eq!(browser.downloaded("Zürich.csv")?, files[0].1);
 
     browser.become_phone()?;
     browser.type_into("#text", "Grüße,\nBo")?;
-    browser.click("#send")?;
+    browser.double_tap("#send")?;
     assert_eq!(browser.text("[role=status]")?, "Your reply was sent to ada@example.org.");
     browser.screenshot("link-phone")?;
     let reply = gateway.remote.next_message()?;
@@ -45,9 +45,38 @@ fn a_recipient_reads_downloads_and_replies(engine: Engine) -> TestResult {
     assert_eq!(reply.mail.header("Reply-To").as_deref(), Some("<bo@far.test>"));
     assert_eq!(reply.mail.header("In-Reply-To").as_deref(), Some("<figures@example.org>"));
 
+    assert!(reply.mail.header("From").is_some_and(|it| it.contains("<secure-link-noreply@")));
+    assert_eq!(gateway.links()?[0]["replies_left"], 4);
+
     browser.click("#close")?;
     assert_eq!(browser.text("label[for=passcode]")?, "Passcode");
     Ok(())
+}
+
+#[test]
+fn html_mail_says_what_its_author_saw() -> TestResult {
+    let gateway = Gateway::start(Engine::Sqlite, "")?;
+    let html = "<style>.gone { display: none }</style>Amount: 1500<div>2 payments</div>\n\
+        <p>10<sup>3</sup></p><table border=1><tr><th>Item<th>Net<th>Gross\n\
+        <tr><td>Fee<td><td>7</table><a href=https://bank.test/pay>Pay here</a>\n\
+        <span style=display:none>inline</span><span class=gone>by class</span>";
+    let [bo] =
+        gateway.submit(["bo@far.test"], &with_files("Subject: Offer", ("html", html), &[]))?;
+    let browser = visit(&gateway, &bo)?;
+    browser.text("#passcode")?;
+    browser.press(&format!("{}\n", bo.passcode))?;
+
+    let shown = browser.text_in_frame("iframe")?;
+    assert!(
+        shown.starts_with("Amount: 1500\n2 payments") && shown.ends_with("Pay here"),
+        "{shown}"
+    );
+    let document = browser.evaluate("document.querySelector('iframe').srcdoc")?.to_string();
+    for kept in ["10<sup>3</sup>", "<td>Fee</td><td></td><td>7</td>", "https://bank.test/pay"] {
+        assert!(document.contains(kept), "{kept} is not in {document}");
+    }
+    assert_eq!(browser.text(".links li")?, "https://bank.test/pay");
+    browser.check_page("link-html")
 }
 
 fn hostile_mail_stays_text(engine: Engine) -> TestResult {
@@ -69,16 +98,16 @@ fn hostile_mail_stays_text(engine: Engine) -> TestResult {
     let browser = visit(&gateway, &bo)?;
     browser.become_phone()?;
     enter(&browser, &bo.passcode)?;
-    let shown = browser.text("#message")?;
+    let shown = browser.text_in_frame("iframe")?;
     assert!(
         shown.starts_with("Hello") && shown.contains("<img src=x onerror=alert(1)>"),
         "{shown}"
     );
     assert_eq!(browser.text("h1")?, subject);
-    let active = "document.querySelectorAll('body script, img, iframe, #message *').length";
+    let active = "document.querySelectorAll('body script, img, iframe:not([sandbox])').length";
     assert_eq!(browser.evaluate(active)?, 0);
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth")?, 360);
-    let names = browser.evaluate("[...document.querySelectorAll('#files a')].map(a => a.text)")?;
+    let names = browser.evaluate("[...document.querySelectorAll('.files a')].map(a => a.text)")?;
     assert_eq!(
         names,
         serde_json::json!(["message.html", "_img src=x_.html", "a___X-Evil_ 1_fdp.exe"])

@@ -46,6 +46,13 @@ fn racing_guesses_get_no_extra_turn(engine: Engine) -> TestResult {
     assert_eq!(gateway.server.log().matches("wrong passcode").count(), 3);
     assert!(gateway.guess(&bo, &bo.passcode)?.text().contains("locked"));
     assert!(gateway.server.run(&["link", "list"])?.contains("locked"));
+    gateway.server.wait_for_empty_queue()?;
+    let told = gateway.remote.messages().split_off(2);
+    assert_eq!((told.len(), &told[0].rcpt_to[0][..]), (1, "ada@example.org"));
+    assert_eq!(
+        told[0].header("Subject").as_deref(),
+        Some("The secure link for bo@far.test is locked")
+    );
     Ok(())
 }
 

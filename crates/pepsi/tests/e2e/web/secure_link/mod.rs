@@ -205,3 +205,22 @@ fn links_need_a_public_url() -> TestResult {
     assert!(said.contains("ON_NO_KEY: secure-link needs PUBLIC_URL"), "{said}");
     Ok(())
 }
+
+#[test]
+fn the_notice_and_the_page_name_the_organisation_in_the_readers_language() -> TestResult {
+    let gateway = Gateway::start(Engine::Sqlite, "[pepsi]\nORGANISATION = Acme")?;
+    let [bo] = gateway.submit(["bo@far.test"], &format!("Content-Language: de-DE\n{LETTER}"))?;
+    let notices = gateway.remote.messages();
+    let notice = notices.iter().find(|it| it.rcpt_to == ["bo@far.test"]).context("no notice")?;
+    assert_eq!(notice.header("Subject").as_deref(), Some("Vertrauliche Nachricht von Ada (Acme)"));
+    let text = text_of(notice)?;
+    assert!(
+        text.starts_with("Ada <ada@example.org> hat Ihnen") && !text.contains("Quarterly"),
+        "{text}"
+    );
+
+    let fetch = Fetch::connect(gateway.server.web_address("http")?)?;
+    let page = fetch.send(&format!("GET {}", bo.path), &["Accept-Language: fr"], "")?.text();
+    assert!(page.contains("Ouvrir le message") && page.contains(">Acme<"), "{page}");
+    Ok(())
+}
