@@ -2,19 +2,22 @@
 
 mod app_passwords;
 mod changes;
+mod client_setup;
 mod commands;
 mod console;
 mod own_account;
 mod second_factor;
 mod settings;
 mod stages;
+mod start;
 mod stolen;
 mod tokens;
 mod users;
 mod vacation;
 
-use pepsi_operation::Command;
+use pepsi_operation::{Command, Operation};
 use pepsi_pipeline::Registry;
+pub use settings::SettingLabel;
 pub use users::Add as AddAccount;
 
 pub fn register(registry: &mut Registry) {
@@ -34,6 +37,8 @@ pub fn register(registry: &mut Registry) {
     ));
     app_passwords::register(registry);
     changes::register(registry);
+    client_setup::Show::register(registry);
+    start::Show::register(registry);
     own_account::register(registry);
     second_factor::register(registry);
     settings::register(registry);
@@ -42,4 +47,5 @@ pub fn register(registry: &mut Registry) {
     users::register(registry);
     vacation::operations::register(registry);
     registry.add(console::PAGES);
+    console::add_start_lines(registry);
 }

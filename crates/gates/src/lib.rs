@@ -58,6 +58,7 @@ pub fn register(registry: &mut Registry) {
     whitelist::operations::Add::register(registry);
     whitelist::operations::Remove::register(registry);
     registry.add(console::PAGES);
+    registry.add(held::start_line::START_LINE);
     registry.add(pages::PAGES);
     registry.add(pages::WORDS);
 }

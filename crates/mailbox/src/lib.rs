@@ -4,6 +4,7 @@
 pub mod access;
 mod belongings;
 mod commands;
+mod console;
 pub mod content;
 mod error;
 pub mod folder;
@@ -19,6 +20,7 @@ pub mod rights;
 mod sharing;
 pub mod sieve;
 mod stage;
+mod storage;
 mod transfer;
 mod usage;
 
@@ -40,6 +42,7 @@ pub fn register(registry: &mut Registry) {
     registry.job("quota-warnings", Service::Dispatch, schedule, quota_warning::run);
     registry.add::<&dyn Delegations>(&rights::PostingRight);
     registry.add(Command::group::<commands::Command>("mailbox", "Manage the built-in mailboxes"));
+    console::register(registry);
     sharing::register(registry);
     usage::register(registry);
 }

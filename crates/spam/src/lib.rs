@@ -7,6 +7,7 @@
 mod agreement;
 mod classifier;
 mod command;
+mod console;
 mod features;
 mod html;
 mod judgement;
@@ -34,6 +35,7 @@ pub fn register(registry: &mut Registry) {
     registry.add::<&dyn Learner>(&lesson::Lessons);
     registry.add::<&dyn Keeper>(&lesson::Lessons);
     registry.add(Command::group::<command::Command>("spam", "Teach the spam filter, and try it"));
+    console::register(registry);
     operations::Status::register(registry);
     operations::Forget::register(registry);
 }

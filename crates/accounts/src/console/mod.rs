@@ -1,10 +1,13 @@
 //! The console's pages on one's own account.
 
-use pepsi_web::console::{ConsolePages, MenuEntry, PageRoute};
+use pepsi_pipeline::Registry;
+use pepsi_web::console::{ConsolePages, MenuEntry, PageRoute, StartLine};
 use pepsi_web::sources;
 
-use crate::vacation::operations as vacation;
-use crate::{app_passwords, changes, own_account, second_factor, settings, tokens};
+use crate::vacation::{operations as vacation, translations};
+use crate::{
+    app_passwords, changes, client_setup, own_account, second_factor, settings, start, tokens,
+};
 
 pub const PAGES: ConsolePages = ConsolePages {
     routes,
@@ -12,6 +15,8 @@ pub const PAGES: ConsolePages = ConsolePages {
         "account",
         "app_passwords",
         "new_app_password",
+        "clients",
+        "start",
         "settings",
         "vacation",
         "changes",
@@ -31,6 +36,8 @@ pub const PAGES: ConsolePages = ConsolePages {
         },
         MenuEntry { place: 78, path: "/changes", name: "Changes", is_for_users: false },
         MenuEntry { place: 80, path: "/vacation", name: "Vacation", is_for_users: true },
+        MenuEntry { place: 35, path: "/start", name: "Start", is_for_users: true },
+        MenuEntry { place: 88, path: "/clients", name: "Mail programs", is_for_users: true },
         MenuEntry { place: 90, path: "/settings", name: "Settings", is_for_users: true },
         MenuEntry { place: 100, path: "/account", name: "Account", is_for_users: true },
     ],
@@ -59,11 +66,31 @@ fn routes() -> Vec<PageRoute> {
         PageRoute::page::<tokens::Create>("new_token"),
         PageRoute::confirmed_form::<tokens::Revoke>(),
         PageRoute::page::<changes::List>("changes"),
+        PageRoute::page::<start::Show>("start"),
+        PageRoute::page::<client_setup::Show>("clients"),
         settings,
+        settings.with_form::<settings::Save>(),
         settings.with_form::<settings::Set>(),
         settings.with_form::<settings::Unset>(),
         vacation,
         vacation.with_form::<vacation::Set>(),
         vacation.with_form::<vacation::End>(),
+        vacation.with_form::<translations::Translate>(),
+        PageRoute::confirmed_form::<translations::Untranslate>(),
     ]
+}
+
+pub fn add_start_lines(registry: &mut Registry) {
+    registry.add(StartLine {
+        path: "/vacation",
+        read: |call, at| Box::pin(vacation::start_line(call, at)),
+    });
+    registry.add(StartLine {
+        path: "/clients",
+        read: |_, _| Box::pin(async { Ok("Set up a phone or a computer.".into()) }),
+    });
+    registry.add(StartLine {
+        path: "/settings",
+        read: |_, _| Box::pin(async { Ok("How your mail is checked and sent.".into()) }),
+    });
 }

@@ -1,6 +1,7 @@
 //! Days away, and the time zone in which they begin and end.
 
 pub mod operations;
+pub mod translations;
 
 use std::fmt;
 
@@ -43,6 +44,16 @@ value!(Range, "date range", |text| {
 value!(Zone, "time zone", |text| {
     TimeZone::get(text).map(Zone).map_err(|_| format!("{text:?} is not a zone like Europe/Berlin"))
 });
+
+/// In a stored text, `\n` is a line break, and `\\n` is a backslash and an n.
+pub fn unescape(stored: &str) -> String {
+    Vec::from_iter(stored.split(r"\\n").map(|piece| piece.replace(r"\n", "\n"))).join(r"\n")
+}
+
+/// What to store so that `text` is sent as it is.
+pub fn escape(text: &str) -> String {
+    text.replace(r"\n", r"\\n")
+}
 
 impl fmt::Display for Range {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -112,7 +112,12 @@ impl Definition {
         if value.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t')) {
             return Err("the value has a control character".into());
         }
-        (self.option.check)(value)
+        (self.option.check)(value).map_err(|reason| match &*self.option.kind {
+            "yes, no" => "write yes or no".into(),
+            kind if kind.contains(", ") => format!("write one of {kind}"),
+            _ if value.is_empty() => "this cannot be blank".into(),
+            _ => reason,
+        })
     }
 
     fn matches(&self, pattern: &str) -> bool {

@@ -12,6 +12,7 @@ pub mod page_link;
 pub mod reply;
 pub mod rerun;
 mod review;
+pub mod start_line;
 
 pub use cursor::{Cursor, Whom};
 pub use decision::{Decision, DecisionResult, decide};

@@ -7,6 +7,7 @@ mod cost;
 pub(crate) mod effects;
 mod message;
 mod program;
+pub(crate) mod rules;
 mod run;
 pub mod scripts;
 mod target;

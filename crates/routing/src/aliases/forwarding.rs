@@ -4,7 +4,9 @@ use pepsi_directory::alias::stored::{Entries, Entry, Kind};
 use pepsi_directory::alias::{Resolution, Resolver};
 use pepsi_directory::{Directory, NormalAddress, Owner};
 use pepsi_mail::Address;
-use pepsi_operation::{Call, Failure, Needs, Notice, OneOrMore, Operation, Route, request};
+use pepsi_operation::{
+    Call, Failure, Needs, Notice, OneOrMore, Operation, Route, parse_typed, request,
+};
 use pepsi_pipeline::Defer;
 use pepsi_store::{Error, Transaction, sql};
 use serde::Serialize;
@@ -84,18 +86,23 @@ impl Operation for Set {
         let name = account(self.address.as_deref(), call).await?;
         let own = address(name.as_str(), &call.site)?;
         check_account(&own, &directory).await?;
-        if self.target.0.len() > MAX_TARGETS {
-            return Err(Failure::invalid(format!("name at most {MAX_TARGETS} targets")));
+        let invalid = |text: String| Failure::invalid(text).at("target");
+        let named = Vec::from_iter(self.target.0.iter().flat_map(|text| pasted(text)));
+        if named.is_empty() {
+            return Err(invalid("target is missing".into()));
         }
-        let mut targets = targets(&self.target.0, &directory).await?;
+        if named.len() > MAX_TARGETS {
+            return Err(invalid(format!("name at most {MAX_TARGETS} targets")));
+        }
+        let mut targets = targets(&named, &directory).await.map_err(|it| it.at("target"))?;
         for target in &targets {
             if target.mailbox() == own.mailbox() {
-                return Err(Failure::invalid(format!("{own} cannot be forwarded to itself")));
+                return Err(invalid(format!("{own} cannot be forwarded to itself")));
             }
             let obstacle = unfit_end(target, directory).await.map_err(Failure::internal)?;
             if let Some(owner) = obstacle {
                 let text = format!("mail cannot be forwarded to {target}, which leads to {owner}");
-                return Err(Failure::invalid(text));
+                return Err(invalid(text));
             }
         }
         let copy = if self.keep_copy {
@@ -124,9 +131,33 @@ impl Operation for End {
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let name = account(self.address.as_deref(), call).await?;
+        let entries = entries_of(name.clone(), call).await?;
+        let before = entries.get(&name).and_then(|entry| ForwardingRow::of(&name, entry));
         replace(&name, &[], call).await?;
-        Ok(Notice::new(format!("{name} is not forwarded.")))
+        let notice = Notice::new(format!("{name} is not forwarded."));
+        let Some(ForwardingRow { address, targets, keep_copy }) = before else { return Ok(notice) };
+        Ok(notice.undone_by::<Set>(&[
+            ("address", &address),
+            ("target", &targets.join("\n")),
+            ("keep_copy", if keep_copy { "yes" } else { "no" }),
+        ]))
     }
+}
+
+/// The addresses in a field, which may be like `Bo <bo@far.test>`, on lines or between commas.
+fn pasted(text: &str) -> Vec<String> {
+    let plain = |text: &str| parse_typed::<Address>(text).map(|it| it.to_string());
+    let mut all = Vec::new();
+    for line in text.lines() {
+        match plain(line) {
+            Ok(address) => all.push(address),
+            Err(_) => {
+                let pieces = line.split([',', ';']).map(str::trim).filter(|it| !it.is_empty());
+                all.extend(pieces.map(|piece| plain(piece).unwrap_or_else(|_| piece.into())));
+            }
+        }
+    }
+    all
 }
 
 fn normal(named: Option<&str>, call: &Call) -> Result<Option<NormalAddress>, Failure> {

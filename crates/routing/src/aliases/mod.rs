@@ -3,6 +3,7 @@
 mod belongings;
 mod commands;
 mod forwarding;
+mod forwarding_page;
 mod operations;
 
 use pepsi_config::Value;
@@ -20,6 +21,7 @@ pub fn register(registry: &mut Registry) {
     forwarding::List::register(registry);
     forwarding::Set::register(registry);
     forwarding::End::register(registry);
+    forwarding_page::register(registry);
     registry.add(Command::group::<commands::Alias>("alias", "Manage aliases and catch-alls"));
     registry.add(Command::group::<commands::Forward>("forward", "Manage users' forwarding"));
 }

@@ -42,6 +42,8 @@ pub(super) struct Listener {
     pub mta_sts: Option<Arc<Policy>>,
     /// Set if it serves the console rather than the public pages.
     pub console: Option<Arc<ConsoleOptions>>,
+    /// Set if it serves users' own pages beside the public ones.
+    pub user_pages: Option<Arc<ConsoleOptions>>,
 }
 
 options! {
@@ -89,6 +91,7 @@ impl Config {
         let mut listeners: Vec<Arc<Listener>> = Vec::new();
         let console = problems.absorb(file.section(CONSOLE_SECTION).read::<ConsoleOptions>());
         let console = console.map(Arc::new);
+        let user_pages = console.clone().filter(|options| options.user_pages);
         let public = file.sections(LISTENER_PREFIX).map(|listener| (listener, None));
         let private = file.sections(CONSOLE_PREFIX).map(|listener| (listener, console.clone()));
         for ((name, section), console) in public.chain(private) {
@@ -98,7 +101,9 @@ impl Config {
             let name = name.to_owned();
             let public_url = console.as_ref().map_or(&site.public_url, |it| &it.url).clone();
             let mta_sts = policy.clone();
-            let listener = Listener { name, options, tls, limits, public_url, mta_sts, console };
+            let user_pages = user_pages.clone().filter(|_| console.is_none());
+            let listener =
+                Listener { name, options, tls, limits, public_url, mta_sts, console, user_pages };
             listeners.push(Arc::new(listener));
         }
         problems.or(Self { listeners, ports: Ports::new() })

@@ -9,13 +9,14 @@ use std::sync::Arc;
 
 use axum::body::{Body, to_bytes};
 use axum::http::{HeaderMap, HeaderValue, Request, StatusCode, Uri};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use pepsi_pipeline::PublicUrl;
+use pepsi_web::console::USER_PAGES_PATH;
 use pepsi_web::page::{self, Refusal};
 use pepsi_web::{Client, PathPrefix};
 use tokio::time::{sleep, timeout};
@@ -130,12 +131,25 @@ impl Connection {
         if let Some(options) = &self.listener.console {
             head.extensions.insert(options.clone());
         }
+        let mut router = self.shared.behind(&self.listener).router.clone();
+        // A password must not cross the Internet in the clear.
+        if let Some(options) = self.listener.user_pages.as_ref().filter(|_| is_https) {
+            let prefix = format!("{}{USER_PAGES_PATH}", self.prefix());
+            if head.uri.path() == USER_PAGES_PATH {
+                return Ok(Redirect::to(&format!("{prefix}/")).into_response());
+            }
+            if let Some(uri) = without_prefix(&head.uri, USER_PAGES_PATH) {
+                head.uri = uri;
+                head.extensions.insert(PathPrefix(prefix));
+                head.extensions.insert(options.clone());
+                router = self.shared.user_pages.clone();
+            }
+        }
 
         // In a task of its own, so that a client that hangs up cannot stop a handler halfway.
         let handler = self.shared.tasks.clone().spawn(async move {
             let _permit = permit;
-            let router =
-                TowerToHyperService::new(self.shared.behind(&self.listener).router.clone());
+            let router = TowerToHyperService::new(router);
             router.call(Request::from_parts(head, Body::from(body))).await
         });
         let Ok(response) = timeout(limits.request_timeout, handler).await??;

@@ -47,6 +47,8 @@ struct Shared {
     public: Service,
     /// Apart, so that a flood of the public pages cannot lock the operators out.
     console: Service,
+    /// They share the limits of the public pages.
+    user_pages: Router,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -81,7 +83,8 @@ impl Web {
             [("web", public.connections.clone()), ("console", console.connections.clone())];
         monitor.health().connections.extend(connections);
         let (tasks, stop) = Default::default();
-        let shared = Arc::new(Shared { public, console, tasks, stop });
+        let user_pages = pepsi_web::console::user_routes(&intake).with_state(intake.clone());
+        let shared = Arc::new(Shared { public, console, user_pages, tasks, stop });
         let admitting = shared.clone();
         let admit = move |stream, peer: Option<IpAddr>, listener| {
             admitting.tasks.spawn(connection::serve(stream, peer, listener, admitting.clone()));

@@ -26,10 +26,11 @@ pub fn routes() -> Router<Intake> {
 
 async fn home(request: ConsoleRequest) -> Result<Response, Failure> {
     let Some(secret) = page::secret(&request) else { return Ok(redirect("/login")) };
-    Ok(redirect(match session::account(request.intake.store(), &secret).await? {
+    let account = session::account(request.intake.store(), &secret).await?;
+    Ok(redirect(match account.map(|account| request.rights_of(account)) {
         Some(user) if user.is_admin => "/overview",
         Some(user) if user.is_any_operator() => "/queue",
-        Some(_) => "/held",
+        Some(_) => "/start",
         None => "/login",
     }))
 }

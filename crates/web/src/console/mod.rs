@@ -13,6 +13,7 @@ pub(crate) mod rails;
 mod render;
 mod request;
 mod route;
+mod start;
 mod viewer;
 
 use std::sync::Arc;
@@ -33,6 +34,7 @@ use pepsi_operation::Failure;
 use pepsi_pipeline::{Intake, PublicUrl};
 pub use route::PageRoute;
 use serde::Serialize;
+pub use start::StartLine;
 
 pub use crate::filters;
 use crate::{Sources, once};
@@ -41,6 +43,9 @@ options! {
     pub struct ConsoleOptions {
         /// Where browsers reach the console. Set it if a proxy serves it below a path.
         pub url: Option<PublicUrl>,
+        /// Whether the web listeners also serve users' own pages, over HTTPS, at `/my/` below `PUBLIC_URL`.
+        /// Operators are plain users there, and there is no API.
+        pub user_pages: bool = "no",
         /// How long a login lasts.
         pub session_lifetime: Duration = "12h",
         /// Clients that may read `/metrics` without a token. List no address that a proxy comes from.
@@ -66,15 +71,35 @@ pub struct MenuEntry {
     pub is_for_users: bool,
 }
 
+/// Where a web listener has the users' pages, below `PUBLIC_URL`.
+pub const USER_PAGES_PATH: &str = "/my";
+
+/// Marks a request that came through a web listener.
+#[derive(Clone)]
+struct UsersOnly;
+
 pub fn routes(intake: &Intake) -> Router<Intake> {
+    with_pages(api::routes(intake.pipeline().registry.all()), intake, |_| true)
+}
+
+/// For a web listener: no API, no operators' pages, and no operators' rights.
+pub fn user_routes(intake: &Intake) -> Router<Intake> {
+    with_pages(Router::new(), intake, |page| page.operation.route.is_for_users)
+        .layer(Extension(UsersOnly))
+}
+
+fn with_pages(
+    mut router: Router<Intake>,
+    intake: &Intake,
+    is_served: fn(&PageRoute) -> bool,
+) -> Router<Intake> {
     let registry = intake.pipeline().registry;
     let subjects = registry.all::<ConsolePages>();
     render::load_templates(registry);
-    let mut router = api::routes(registry.all());
     let pages = form::AllRoutes(subjects.iter().flat_map(|subject| (subject.routes)()).collect());
     let intake = intake.clone();
     let once = from_fn(move |request, next| post_once(intake.clone(), request, next));
-    for &page in pages.0.iter() {
+    for &page in pages.0.iter().filter(|page| is_served(page)) {
         let handler = on(route::method(&page.operation), move |request| page::serve(page, request));
         router = router.route(page.operation.route.path, handler.route_layer(once.clone()));
     }

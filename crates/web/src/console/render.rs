@@ -18,6 +18,7 @@ const STYLE: &str = concat!(
     include_str!("assets/style.css"),
     include_str!("assets/queue.css"),
     include_str!("assets/records.css"),
+    include_str!("assets/user.css"),
     include_str!("../templates/common.css")
 );
 const SCRIPT: &str =

@@ -11,8 +11,8 @@ use pepsi_operation::{Call, Failure, Input, PasswordCheck};
 use pepsi_pipeline::Intake;
 
 use super::form::AllRoutes;
-use super::{ConsoleOptions, refuse};
-use crate::Client;
+use super::{ConsoleOptions, UsersOnly, refuse};
+use crate::{Client, PathPrefix};
 
 pub(super) struct ConsoleRequest {
     pub uri: Uri,
@@ -24,6 +24,8 @@ pub(super) struct ConsoleRequest {
     pub options: Arc<ConsoleOptions>,
     pub intake: Intake,
     pub passwords: PasswordCheck,
+    pub is_for_users_only: bool,
+    prefix: PathPrefix,
 }
 
 impl ConsoleRequest {
@@ -33,11 +35,20 @@ impl ConsoleRequest {
     }
 
     pub fn prefix(&self) -> &str {
-        self.options.url.as_ref().map_or("", |url| url.prefix())
+        &self.prefix.0
+    }
+
+    /// The account with the rights that it has on this listener.
+    pub fn rights_of(&self, account: Account) -> Account {
+        if self.is_for_users_only {
+            return Account { is_admin: false, domains: Vec::new(), ..account };
+        }
+        account
     }
 
     /// As a call by `user`, whom the history and the log name `who`.
     pub fn call(&self, user: Account, who: String) -> Call {
+        let user = self.rights_of(user);
         Call::remote(user, who, self.input.clone(), self.passwords.clone(), self.intake.clone())
     }
 
@@ -56,6 +67,8 @@ impl ConsoleRequest {
             passwords: PasswordCheck { throttle, limits: options.throttle, client: client.address },
             body,
             routes: head.extensions.remove().ok_or_else(unknown)?,
+            is_for_users_only: head.extensions.get::<UsersOnly>().is_some(),
+            prefix: head.extensions.remove().unwrap_or_default(),
             uri: head.uri,
             fields: head.headers,
             client,

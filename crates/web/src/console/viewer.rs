@@ -23,7 +23,8 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    pub async fn of(user: &Account, request: &ConsoleRequest) -> Result<Self, Failure> {
+    pub async fn of(account: &Account, request: &ConsoleRequest) -> Result<Self, Failure> {
+        let user = &request.rights_of(account.clone());
         let store = request.intake.store();
         let has_second_factor = SecondFactor::of(store, &user.login).await?.is_some();
         let routes = request.routes.0.iter().map(|page| page.operation.route);
@@ -34,7 +35,8 @@ impl Viewer {
             domains: user.domains.iter().map(ToString::to_string).collect(),
             closed_paths: routes.filter(|it| !it.is_open_to(user)).map(|it| it.path).collect(),
             has_second_factor,
-            lacks_second_factor: !has_second_factor && Demand::read(store).await?.applies_to(user),
+            lacks_second_factor: !has_second_factor
+                && Demand::read(store).await?.applies_to(account),
         })
     }
 }

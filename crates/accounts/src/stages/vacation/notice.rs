@@ -3,6 +3,7 @@
 use pepsi_pipeline::auto_reply;
 
 use super::{Range, Settings};
+use crate::vacation::unescape;
 
 pub struct Notice {
     pub language: String,
@@ -61,7 +62,7 @@ impl Notice {
         let until = range.last.map_or(no_end.to_owned(), |date| date.to_string());
         // The stranger's words go in last, so that they are never taken for a placeholder.
         let fill = |template: &str| {
-            template.replace("\\n", "\n").replace("{until}", &until).replace("{subject}", subject)
+            unescape(template).replace("{until}", &until).replace("{subject}", subject)
         };
         let title = settings.subject.choose(&[language], usual);
         let subject = fill(title.map_or("", |(_, title)| title));

@@ -60,6 +60,10 @@ pub async fn run(arguments: Arguments, path: &Path) -> Result<()> {
     if let Err(error) = database {
         say!("\nThe server cannot start yet: {error:#}.")?;
     }
+    let has_user_pages = pipeline.file.section("pepsi-console").get("USER_PAGES") == Some("yes");
+    if let Some(url) = pipeline.site.public_url.as_ref().filter(|_| has_user_pages) {
+        say!("\nUsers log in at {url}/my/ for filter rules, forwarding, vacation and held mail.")?;
+    }
     Ok(plan.notes().iter().try_for_each(|note| say!("\n{note}"))?)
 }
 

@@ -61,6 +61,7 @@ fn a_user_prepares_for_a_journey() -> TestResult {
     site.wait_for_held(3)?;
 
     let ada = Visitor::new(&site, "ada")?;
+    ada.open("/held")?;
     assert!(ada.browser.text("table")?.contains(MARKUP));
     ada.fill(
         &[(&format!("[name=id][value='{news}']"), " "), ("#allow", "\n")],
@@ -78,10 +79,10 @@ fn a_user_prepares_for_a_journey() -> TestResult {
     ada.fill(&[("[name=time_zone]", "UTC\n")], "is away until 2099-08-14")?;
     assert_eq!(site.server.run(&["settings", "get", ADA, "vacation.text"])?.trim(), text);
     ada.open("/settings")?;
-    ada.fill(&[("[data-name='vacation.period'] [name=value]", "2d\n")], "vacation.period is set")?;
+    ada.fill(&[("[name='vacation.language']", "-gb\n")], "Saved: Language")?;
 
     ada.look_at("user", &["/held", "/whitelist", "/vacation", "/settings"])?;
-    ada.fill(&[("[aria-label='Unset vacation.period']", "\n")], "vacation.period is unset")?;
+    ada.fill(&[("[form='reset-vacation.language']", "\n")], "Reset for")?;
     ada.open("/whitelist")?;
     ada.fill(
         &[("[aria-label='Remove @shop.test']", "\n"), ("#confirm", "\n")],

@@ -64,7 +64,7 @@ fn a_user_goes_on_vacation() -> TestResult {
         (json!({}), "422 Give the first day"),
         (json!({ "first": "2026-08-14", "last": "2026-08-01" }), "422 The last day is before"),
         (json!({ "first": "1.8.2026" }), "422 first: write a date"),
-        (json!({ "first": "2020-01-01", "time_zone": "Mars" }), "422 vacation.time_zone"),
+        (json!({ "first": "2020-01-01", "time_zone": "Mars" }), "422 time_zone"),
     ] {
         let refusal = refusal(&ada, "/vacation/set", &body)?;
         assert!(refusal.starts_with(reason), "{refusal}");

@@ -15,3 +15,4 @@ mod queue;
 mod scans;
 mod second_factor;
 mod site;
+mod user_pages;

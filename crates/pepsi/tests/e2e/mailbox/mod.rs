@@ -8,7 +8,7 @@ mod folders;
 mod housekeeping;
 mod import;
 mod login;
-mod managesieve;
+pub mod managesieve;
 mod moving;
 mod quotas;
 mod reading;
