@@ -5,6 +5,7 @@ mod changes;
 mod client_setup;
 mod commands;
 mod console;
+mod invitation;
 mod own_account;
 mod second_factor;
 mod settings;
@@ -39,6 +40,7 @@ pub fn register(registry: &mut Registry) {
     changes::register(registry);
     client_setup::Show::register(registry);
     start::Show::register(registry);
+    invitation::register(registry);
     own_account::register(registry);
     second_factor::register(registry);
     settings::register(registry);

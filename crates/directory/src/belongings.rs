@@ -65,6 +65,7 @@ const OWN_COLUMNS: &[Column] = &[
     Column::login("api_token", "login"),
     Column::login("app_password", "login"),
     Column::login("console_session", "login").not_kept(),
+    Column::login("invitation", "login").not_kept(),
     Column::login("recovery_code", "login"),
     Column::login("second_factor", "login"),
     Column::login("sending_count", "login").unique_with(&[]),

@@ -50,6 +50,15 @@ pub trait Delegations: Send + Sync {
     ) -> BoxFuture<'a, Result<bool>>;
 }
 
+/// What the built-in mailboxes keep, as SQL on a row of `account`, so that a listing can sort by it.
+pub struct MailboxUsage {
+    pub bytes: &'static str,
+    /// Null if it has none, and 0 for no limit.
+    pub own_quota: &'static str,
+    /// None if no stage fills these mailboxes.
+    pub default_quota: fn(&Pipeline) -> Option<u64>,
+}
+
 /// The senders whose mail is not wanted.
 pub trait BlockLists: Send + Sync {
     fn are_empty<'a>(&self, store: &'a Store) -> BoxFuture<'a, Result<bool>>;

@@ -3,20 +3,36 @@
 use std::collections::{BTreeMap, HashMap};
 
 use pepsi_config::Size;
+use pepsi_directory::subjects::MailboxUsage;
 use pepsi_mail::{Address, Domain};
 use pepsi_operation::{Call, Failure, Needs, Notice, Operation, Route, request};
-use pepsi_pipeline::Registry;
+use pepsi_pipeline::{Pipeline, Registry, Stage};
 use pepsi_store::{Store, sql};
+use pepsi_web::console::{ConsolePages, PageRoute};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::owner::Owner;
+use crate::stage::RelayToMailbox;
 use crate::{MailboxOptions, Result, folder};
 
 pub fn register(registry: &mut Registry) {
     List::register(registry);
     ListFolders::register(registry);
     SetQuota::register(registry);
+    registry.add(MailboxUsage {
+        bytes: "(SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM folder WHERE owner = account.mailbox)",
+        own_quota: "(SELECT bytes FROM mailbox_quota WHERE scope = account.mailbox)",
+        default_quota: site_quota,
+    });
+    // The form stands on an account's page.
+    let routes = || vec![PageRoute::form::<SetQuota>()];
+    registry.add(ConsolePages { routes, templates: &[], menu: &[] });
+}
+
+fn site_quota(pipeline: &Pipeline) -> Option<u64> {
+    pipeline.stages().find(|stage| stage.program.name == RelayToMailbox::NAME)?;
+    Some(pipeline.section::<MailboxOptions>().ok()?.quota.0)
 }
 
 request! {

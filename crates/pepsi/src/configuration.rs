@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
+use anyhow::ensure;
 use pepsi_config::{ConfigFile, OptionDoc, Problems};
 use pepsi_directory::domain::{self, mta_sts};
 use pepsi_directory::settings::Catalogue;
 use pepsi_operation::{Installation, privileges};
+use pepsi_pipeline::job::Service;
 use pepsi_pipeline::{Pipeline, Site, StoredDomains};
 use pepsi_privilege::Policy;
 use pepsi_server::{certificates, ingress, web};
@@ -44,14 +46,14 @@ impl Configuration {
         let mut problems = Problems::default();
         let sections = Vec::from_iter(Self::docs().into_iter().map(|(section, _)| section));
         problems.absorb(file.check_sections(&sections));
-        let pipeline = problems.absorb(Pipeline::read_with(file, stored, pepsi::registry()));
+        let pipeline = problems.absorb(Pipeline::read_with(file, stored, crate::registry()));
         // The pipeline has reported any fault in `[pepsi]`.
         let Ok(site) = file.section(Site::SECTION).read::<Site>() else { return Err(problems) };
         let site = site.with_stored(stored);
         let mut certificates = problems.absorb(certificates::Config::read(file, &site));
         let web = certificates.as_mut().map(|it| web::Config::read(file, &site, it));
         let web = web.and_then(|web| problems.absorb(web));
-        if let Err(invalid) = Catalogue::of(&pepsi::registry().programs()).check(&site) {
+        if let Err(invalid) = Catalogue::of(&crate::registry().programs()).check(&site) {
             problems.push(file.section(Site::SECTION).locate(invalid));
         }
         let Some(mut certificates) = certificates else { return Err(problems) };
@@ -67,7 +69,7 @@ impl Configuration {
     /// Every section with its options.
     pub fn docs() -> Vec<(&'static str, Vec<OptionDoc>)> {
         let mut docs = [
-            Pipeline::docs(pepsi::registry()),
+            Pipeline::docs(crate::registry()),
             certificates::Config::docs(),
             mta_sts::Policy::docs(),
             ingress::Config::docs(),
@@ -79,8 +81,31 @@ impl Configuration {
     }
 }
 
+impl ServiceConfigs {
+    /// Takes the TCP ports while this process may still be root.
+    pub fn bind_ports(&mut self, wanted: &[Service]) -> anyhow::Result<()> {
+        if wanted.contains(&Service::Ingress) {
+            self.ingress.bind_ports()?;
+        }
+        if wanted.contains(&Service::Web) {
+            let has_work = self.web.has_listeners() || wanted.len() > 1;
+            ensure!(
+                has_work,
+                "there is no [pepsi-web-listener-NAME] section, and no [pepsi-console-listener-NAME]"
+            );
+            self.web.bind_ports()?;
+        }
+        Ok(())
+    }
+
+    pub fn keep_ports_of(&mut self, earlier: Self) {
+        self.ingress.keep_ports_of(earlier.ingress);
+        self.web.keep_ports_of(earlier.web);
+    }
+}
+
 pub fn installation(path: &Path) -> Installation {
-    Installation { config: path.into(), registry: pepsi::registry() }
+    Installation { config: path.into(), registry: crate::registry() }
 }
 
 /// Whether a password stands in the file itself.

@@ -1,4 +1,8 @@
-//! The subjects that make up Pepsi.
+//! The subjects that make up Pepsi, and what needs all of them: the whole configuration and its checks.
+
+pub mod configuration;
+mod console;
+pub mod doctor;
 
 use std::sync::LazyLock;
 
@@ -17,6 +21,7 @@ pub const SUBJECTS: &[fn(&mut Registry)] = &[
     pepsi_gates::register,
     pepsi_lists::register,
     pepsi_encryption::register,
+    console::register,
 ];
 
 pub fn registry() -> &'static Registry {

@@ -1,7 +1,6 @@
 //! The `pepsi` command: the server, and the tools that look after it.
 
 mod commands;
-mod configuration;
 mod invocation;
 mod logging;
 
@@ -10,6 +9,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{Command, Exit};
+use pepsi::configuration;
 use pepsi_operation::output;
 
 /// Messages are made on one thread and freed on another, which the C library's allocator is slow at.

@@ -65,7 +65,7 @@ pub struct Arguments {
 impl Arguments {
     fn period(&self) -> Period {
         let Self { days, unverified, limit, .. } = *self;
-        Period { domain: self.domain.clone(), days, unverified, limit }
+        Period { domain: self.domain.clone(), days, unverified, limit, sort: None }
     }
 
     fn print<T: serde::Serialize>(
@@ -89,7 +89,8 @@ impl Run for Command {
     async fn run(self, installation: &Installation) -> Result<()> {
         match self {
             Self::Dmarc(arguments) => {
-                let all = installation.run(Dmarc { period: arguments.period() }).await?;
+                let all =
+                    installation.run(Dmarc { period: arguments.period(), names: None }).await?;
                 arguments.print(&all.since, &all.domains, show_dmarc)?;
             }
             Self::Tls(arguments) => {

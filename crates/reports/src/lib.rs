@@ -3,6 +3,7 @@
 pub mod advice;
 mod arrival;
 mod command;
+mod console;
 mod import;
 mod operations;
 pub mod parse;
@@ -49,4 +50,5 @@ pub fn register(registry: &mut Registry) {
     operations::List::register(registry);
     operations::Dmarc::register(registry);
     operations::Tls::register(registry);
+    registry.add(console::PAGES);
 }

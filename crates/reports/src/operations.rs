@@ -1,9 +1,9 @@
 //! Operations on the reports that have come, for operators.
 
 use pepsi_mail::Domain;
-use pepsi_operation::{Call, Failure, Needs, Operation, Part, Route, request};
+use pepsi_operation::{Call, Failure, Needs, Operation, Part, Route, Sort, request};
 use pepsi_store::day::Day;
-use pepsi_store::sql;
+use pepsi_store::{Statement, Value, sql};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -22,6 +22,8 @@ request! {
         pub unverified: bool = "no",
         /// The most sources or failures to give for a domain.
         pub limit: usize = "50",
+        /// By any member of those. Without it, the largest come first.
+        pub sort: Option<Sort>,
     }
 }
 
@@ -39,7 +41,9 @@ impl Period {
                       WHERE kind = $1 AND day >= $2 AND expires_at > $3 ORDER BY domain";
         let select = sql!(select, kind, self.since(call), call.store.now());
         let mut domains: Vec<String> = call.store.query_column(select).await?;
+        domains.retain(|name| name.parse().is_ok_and(|it| call.managed().has_domain(&it)));
         if let Some(wanted) = &self.domain {
+            call.check_domain(wanted)?;
             domains.retain(|domain| **domain == **wanted);
             let ours = stored::our_domains(&call.site, Some(&*call.pipeline()?));
             if domains.is_empty() && !ours.contains(wanted) {
@@ -54,6 +58,8 @@ request! {
     /// Sums up the DMARC reports: who sends in each domain's name, and what fails.
     pub struct Dmarc {
         pub period: Period,
+        /// Look up the sources' names, which can take seconds. The console does so only if asked.
+        pub names: Option<bool>,
     }
 }
 
@@ -65,7 +71,7 @@ pub struct DmarcSummaries {
 }
 
 impl Operation for Dmarc {
-    const ROUTE: Route = Route::get("/reports/dmarc").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::get("/reports/dmarc").for_domains().needs(Needs::Pipeline);
     type Response = DmarcSummaries;
 
     async fn run(self, call: &Call) -> Result<DmarcSummaries, Failure> {
@@ -76,7 +82,12 @@ impl Operation for Dmarc {
             let mut summary =
                 DmarcSummary::read(&call.store, period.of(&domain, call), &own).await?;
             summary.keep_largest(period.limit);
-            dmarc::look_up_names(&mut summary.sources, &pipeline.dns).await;
+            if self.names.unwrap_or(call.session.is_none()) {
+                dmarc::look_up_names(&mut summary.sources, &pipeline.dns).await;
+            }
+            if let Some(sort) = &period.sort {
+                sort.apply(&mut summary.sources)?;
+            }
             domains.push(summary);
         }
         Ok(DmarcSummaries { since: period.since(call).to_string(), domains })
@@ -98,7 +109,7 @@ pub struct TlsSummaries {
 }
 
 impl Operation for Tls {
-    const ROUTE: Route = Route::get("/reports/tls").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::get("/reports/tls").for_domains().needs(Needs::Pipeline);
     type Response = TlsSummaries;
 
     async fn run(self, call: &Call) -> Result<TlsSummaries, Failure> {
@@ -107,6 +118,9 @@ impl Operation for Tls {
         for domain in period.domains("tls", call).await? {
             let mut summary = TlsSummary::read(&call.store, period.of(&domain, call)).await?;
             summary.keep_largest(period.limit);
+            if let Some(sort) = &period.sort {
+                sort.apply(&mut summary.failures)?;
+            }
             domains.push(summary);
         }
         Ok(TlsSummaries { since: period.since(call).to_string(), domains })
@@ -147,15 +161,24 @@ pub struct ReceivedReport {
 }
 
 impl Operation for List {
-    const ROUTE: Route = Route::get("/reports");
+    const ROUTE: Route = Route::get("/reports").for_domains();
     type Response = ReceivedReports;
 
     async fn run(self, call: &Call) -> Result<ReceivedReports, Failure> {
-        let select = "SELECT day, kind, domain, reporter, report_id, sender, passed, failed
-                      FROM received_report WHERE ($1 = '' OR domain = $1) AND expires_at > $2
-                      ORDER BY day DESC, domain, kind, reporter, digest, sender LIMIT $3 OFFSET $4";
         let domain = self.domain.as_deref().unwrap_or_default();
-        let select = sql!(select, domain, call.store.now(), self.part.to_read(), self.after);
+        let mut parameters: Vec<Value> = vec![
+            domain.into(),
+            call.store.now().into(),
+            self.part.to_read().into(),
+            self.after.into(),
+        ];
+        let is_managed = call.managed().condition("('@' || domain)", &mut parameters);
+        let select = format!(
+            "SELECT day, kind, domain, reporter, report_id, sender, passed, failed FROM received_report
+             WHERE ($1 = '' OR domain = $1) AND expires_at > $2 AND {is_managed}
+             ORDER BY day DESC, domain, kind, reporter, digest, sender LIMIT $3 OFFSET $4"
+        );
+        let select = Statement::new(select, parameters);
         let mut reports = Vec::new();
         for mut record in call.store.query(select).await? {
             reports.push(ReceivedReport {

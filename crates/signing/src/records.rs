@@ -46,7 +46,7 @@ pub struct Presence {
     pub client_ports: Vec<ClientPort>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 #[schema(as = DnsRecord)]
 pub struct Record {
     pub name: String,

@@ -132,6 +132,11 @@ const MIGRATIONS: &[Migration] = &[
         table("spam_lesson").not_for_explain(),
         table("spam_model").not_for_explain()
     ),
+    migration!(
+        "0045_invitations_and_checks",
+        table("invitation").expiring("login").not_for_explain(),
+        table("doctor_result").not_for_explain()
+    ),
 ];
 
 pub(crate) fn tables() -> impl Iterator<Item = &'static Table> {

@@ -12,9 +12,10 @@ use pepsi_config::{ConfigFile, Problems, Value, text};
 use pepsi_directory::account::{Login, Network};
 use pepsi_mail::{Address, Domain};
 use pepsi_operation::{
-    Installation, Many, Notice, OneOrMore, Operation, Run, Verbatim, output, say,
+    Installation, Many, Notice, OneOrMore, Operation, Run, Upload, Verbatim, output, say,
 };
 
+use crate::invitation::{Invite, Uninvite};
 use crate::users::import::Import;
 use crate::users::transfer::{self, ListRemoved, Purge, Remove, RemovedUserRow, Rename, Restore};
 use crate::users::{
@@ -42,6 +43,17 @@ pub enum Command {
     },
     /// Set a new password, from a prompt or standard input, and revoke its application passwords
     Passwd(Named),
+    /// Print a link at which the account's user can set its password, once
+    Invite {
+        #[arg(value_parser = Login::from_text)]
+        login: Login,
+        /// For so long it works, up to 30d
+        #[arg(long, value_name = "DURATION", default_value = "7d")]
+        #[arg(value_parser = Duration::from_text)]
+        lifetime: Duration,
+    },
+    /// End that link
+    Uninvite(Named),
     /// Manage the further passwords that an account has for single mail clients
     #[command(subcommand)]
     AppPassword(super::app_password::Command),
@@ -150,6 +162,10 @@ impl Run for Command {
             Self::Stolen(command) => return command.run(site).await,
             Self::SecondFactor(command) => return command.run(site).await,
             Self::Passwd(Named { login }) => passwd(site, login).await?,
+            Self::Invite { login, lifetime } => {
+                return Ok(say!("{}", site.run(Invite { login, lifetime }).await?.link)?);
+            }
+            Self::Uninvite(Named { login }) => site.run(Uninvite { login }).await?,
             Self::Rename { login, new_login, address, no_alias } => {
                 site.run(Rename { login, new_login, address, no_alias }).await?.notice
             }
@@ -201,7 +217,8 @@ async fn import(
     let (site, settings) = pepsi_operation::store_settings(&installation.read()?)?;
     // Before root is given up, since nobody else may read /etc/shadow.
     let text = Verbatim(text::read(file).map_err(Problems::from)?);
-    let request = Import { text, file_name: file.display().to_string(), domain };
+    let request =
+        Import { text, file: Upload(Vec::new()), file_name: file.display().to_string(), domain };
     let read = request.read_accounts(&site, settings.clock.now()).await?;
     let call = installation.call(Import::ROUTE.needs).await?;
     let notice = users::import::add(&call, read).await?.notice;

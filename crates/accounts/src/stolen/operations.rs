@@ -1,8 +1,8 @@
 //! The operators' operations on an account that is held, stolen, or in need of higher limits.
 
-use pepsi_config::choice;
+use pepsi_config::{Value, choice};
 use pepsi_directory::account::{self, Account, Login};
-use pepsi_operation::{Call, Failure, Needs, Notice, Operation, Route, request};
+use pepsi_operation::{Call, Confirm, Failure, Needs, Notice, Operation, Question, Route, request};
 use pepsi_pipeline::{Pipeline, Registry};
 use pepsi_store::hash::hex_digest;
 use pepsi_store::{Error, Transaction, earlier, sql};
@@ -41,14 +41,23 @@ pub struct HeldLogin {
 }
 
 impl Operation for ListHeld {
-    const ROUTE: Route = Route::get("/users/held");
+    const ROUTE: Route = Route::get("/users/held").for_domains();
     type Response = HeldLogins;
 
     async fn run(self, call: &Call) -> Result<HeldLogins, Failure> {
-        let held = Sender::held(&call.store).await?.into_iter();
-        let logins = held.filter_map(|it| Some(HeldLogin { login: it.login, hold: it.hold? }));
-        Ok(HeldLogins { logins: logins.collect() })
+        let mut logins = Vec::new();
+        for Sender { login, hold, .. } in Sender::held(&call.store).await? {
+            if call.is_operator() || is_managed(call, &login).await? {
+                logins.extend(hold.map(|hold| HeldLogin { login, hold }));
+            }
+        }
+        Ok(HeldLogins { logins })
     }
+}
+
+async fn is_managed(call: &Call, name: &str) -> Result<bool, Error> {
+    let Ok(typed) = Login::from_text(name) else { return Ok(false) };
+    Ok(account_of(call, &typed).await?.is_some_and(|it| call.managed().has_account(&it)))
 }
 
 request! {
@@ -69,8 +78,17 @@ pub struct HoldChange {
     pub notice: Notice,
 }
 
+impl Confirm for Stop {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let login = find(call, &self.login).await?.0.login;
+        let text = "Its passwords and tokens are refused, its sessions end, and its outgoing mail \
+                    is held until you let it send again. It still gets mail.";
+        Ok(Question::new(format!("Stop {login}?"), text, "Stop it"))
+    }
+}
+
 impl Operation for Stop {
-    const ROUTE: Route = Route::post("/users/stop").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/users/stop").for_domains().needs(Needs::Pipeline);
     type Response = HoldChange;
 
     async fn run(self, call: &Call) -> Result<HoldChange, Failure> {
@@ -119,8 +137,26 @@ request! {
     }
 }
 
+impl Confirm for Resume {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let (sender, _) = find(call, &self.login).await?;
+        let pipeline = call.pipeline()?;
+        let held = messages(queued_mail(&sender, call, &pipeline).count().await?);
+        let (text, button) = match self.mail {
+            HeldMail::Release => ("They go out, with any that come until then.", "Send them"),
+            HeldMail::Delete => (
+                "They are deleted for good, with its other queued mail, and nobody is told. \
+                 Mail that it only forwards stays held.",
+                "Delete them",
+            ),
+        };
+        let title = format!("Let {} send again?", sender.login);
+        Ok(Question::new(title, format!("Held now: {held}. {text}"), button))
+    }
+}
+
 impl Operation for Resume {
-    const ROUTE: Route = Route::post("/users/resume").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::post("/users/resume").for_domains().needs(Needs::Pipeline);
     type Response = HoldChange;
 
     async fn run(self, call: &Call) -> Result<HoldChange, Failure> {
@@ -180,6 +216,11 @@ impl Resume {
             return Ok(writes);
         }
         if sender.stopped_password == Some(password_digest(account)) {
+            if call.session.is_some() {
+                let text =
+                    "It still has the password that it was stopped with. Set a new one first.";
+                return Err(Failure::invalid(text).at("keep_password"));
+            }
             let option = if call.is_command() { "--keep-password" } else { "keep_password" };
             return Err(Failure::invalid(format!(
                 "{login} still has the password that it was stopped with; set a new one, or give {option}"
@@ -209,7 +250,7 @@ pub struct LoginLimits {
 }
 
 impl Operation for ShowLimits {
-    const ROUTE: Route = Route::get("/users/limits").needs(Needs::Pipeline);
+    const ROUTE: Route = Route::get("/users/limits").for_domains().needs(Needs::Pipeline);
     type Response = LoginLimits;
 
     async fn run(self, call: &Call) -> Result<LoginLimits, Failure> {
@@ -247,7 +288,7 @@ request! {
 }
 
 impl Operation for SetLimits {
-    const ROUTE: Route = Route::post("/users/limits/set");
+    const ROUTE: Route = Route::post("/users/limits/set").for_domains();
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
@@ -280,14 +321,20 @@ async fn find(call: &Call, typed: &Login) -> Result<(Sender, Option<Account>), F
     look_up(call, typed).await?.ok_or_else(|| Failure::not_found(unknown()))
 }
 
+async fn account_of(call: &Call, typed: &Login) -> Result<Option<Account>, Error> {
+    account::find(&call.store, &account::login_for(&call.store, typed).await?).await
+}
+
 /// Dovecot may know the account `ada` as `ada@example.org`, and its mail is then under that name.
-async fn look_up(call: &Call, typed: &Login) -> Result<Option<(Sender, Option<Account>)>, Error> {
+async fn look_up(call: &Call, typed: &Login) -> Result<Option<(Sender, Option<Account>)>, Failure> {
     let store = &call.store;
-    let account = account::find(store, &account::login_for(store, typed).await?).await?;
+    let account = account_of(call, typed).await?;
     let mut names = vec![typed.to_string()];
     if let Some(account) = &account {
-        call.set_object(&account.address);
+        call.check_account(account)?;
         names.extend([account.login.to_string(), account.address.canonical()]);
+    } else {
+        call.check_operator(&format!("act for {typed}"))?;
     }
     for name in names {
         if let Some(sender) = Sender::find(store, &name).await? {

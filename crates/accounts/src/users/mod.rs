@@ -3,7 +3,9 @@
 mod change;
 pub mod import;
 mod maildirs;
+mod pages;
 mod queue;
+mod search;
 pub mod transfer;
 
 use std::time::Duration;
@@ -13,7 +15,8 @@ use pepsi_directory::account::{self, Account, Login, Network, Networks, Password
 use pepsi_directory::{ClaimError, Claimant, Directory, Owner};
 use pepsi_mail::{Address, Domain};
 use pepsi_operation::{
-    Call, Failure, Many, Needs, Notice, OneOrMore, Operation, Route, Verbatim, output, request,
+    Call, Confirm, Failure, Many, Needs, Notice, OneOrMore, Operation, Question, Route, Verbatim,
+    output, request,
 };
 use pepsi_pipeline::Registry;
 use pepsi_pipeline::job::{Schedule, Service};
@@ -37,6 +40,9 @@ pub fn register(registry: &mut Registry) {
     transfer::Restore::register(registry);
     transfer::Purge::register(registry);
     transfer::ListRemoved::register(registry);
+    search::Search::register(registry);
+    search::Show::register(registry);
+    registry.add(pages::PAGES);
     let schedule = Schedule::Every(Duration::from_mins(1));
     registry.job("account-changes", Service::Dispatch, schedule, transfer::job);
 }
@@ -115,9 +121,10 @@ impl Add {
         if self.admin {
             call.check_operator("make operators")?;
         }
-        check_new_names(call, Some(&self.login), &address)?;
-        check_login_is_free(call, &self.login).await?;
-        check_address_is_free(call, &address).await?;
+        let field = if self.address.is_some() { "address" } else { "login" };
+        check_new_names(call, Some(&self.login), &address).map_err(|it| it.at("login"))?;
+        check_login_is_free(call, &self.login).await.map_err(|it| it.at("login"))?;
+        check_address_is_free(call, &address).await.map_err(|it| it.at(field))?;
         Ok(address)
     }
 }
@@ -130,8 +137,11 @@ impl Operation for Add {
         let address = self.check(call).await?;
         let password = match (self.no_password, self.password.0.as_str()) {
             (true, "") => PasswordHash::none(),
-            (true, _) => return Err(Failure::invalid("give either password or no_password")),
-            (false, text) => PasswordHash::new(text).await.map_err(Failure::invalid)?,
+            (true, _) => {
+                let text = "An account with no password cannot be given one as well.";
+                return Err(Failure::invalid(text).at("password"));
+            }
+            (false, text) => hash(text).await?,
         };
         let account = Account {
             address,
@@ -153,8 +163,12 @@ impl Operation for Add {
                 address.domain()
             );
         }
-        Ok(Notice::new(text))
+        Ok(Notice::new(text).leading_to(pages::path_of(login)))
     }
+}
+
+async fn hash(password: &str) -> Result<PasswordHash, Failure> {
+    PasswordHash::new(password).await.map_err(|why| Failure::invalid(why).at("password"))
 }
 
 request! {
@@ -171,7 +185,7 @@ impl Operation for SetPassword {
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         existing(call, &self.login).await?;
-        let hash = PasswordHash::new(&self.password.0).await.map_err(Failure::invalid)?;
+        let hash = hash(&self.password.0).await?;
         let remark = set_password(call, &self.login, &hash).await?;
         Ok(Notice::new(format!("Changed the password of {}.{remark}", self.login)))
     }
@@ -251,6 +265,23 @@ request! {
         pub login: Login,
         /// Only of these domains. If it is left out, of the whole site.
         pub domain: Many<Domain>,
+    }
+}
+
+impl Confirm for Promote {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let login = existing(call, &self.login).await?.login;
+        if call.input.is_blank("domain") {
+            return Err(Failure::invalid("Tick at least one domain."));
+        }
+        let (scope, text) = match &self.domain.0[..] {
+            [] => ("the whole site".into(), "It can then see and change everything here."),
+            domains => (
+                output::some_of(domains, 20),
+                "It can then manage the accounts there, and set their passwords.",
+            ),
+        };
+        Ok(Question::new(format!("Make {login} an operator of {scope}?"), text, "Promote it"))
     }
 }
 
@@ -336,8 +367,7 @@ fn no_account(login: &Login) -> Failure {
 
 fn address_of(login: &Login, domain: &str) -> Result<Address, Failure> {
     let address = login.address_at(domain);
-    address
-        .ok_or_else(|| Failure::invalid(format!("{login} is no address; give one with --address")))
+    address.ok_or_else(|| Failure::invalid(format!("{login} is no address; give its address too")))
 }
 
 async fn check_login_is_free(call: &Call, login: &Login) -> Result<(), Failure> {

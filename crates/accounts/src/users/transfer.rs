@@ -13,7 +13,9 @@ use pepsi_directory::alias::stored::{Entries, Kind};
 use pepsi_directory::belongings::{Holder, Transfer};
 use pepsi_directory::{Directory, NormalAddress, Owner, Source};
 use pepsi_mail::Address;
-use pepsi_operation::{Call, Failure, Needs, Notice, Operation, Route, output, request};
+use pepsi_operation::{
+    Call, Confirm, Failure, Needs, Notice, Operation, Question, Route, output, request,
+};
 use pepsi_pipeline::{Defer, Intake};
 use pepsi_store::{Store, Transaction};
 use serde::Serialize;
@@ -21,7 +23,7 @@ use utoipa::ToSchema;
 
 use super::change::{Change, Done, finish_earlier, names_of};
 use super::maildirs::{self, Move};
-use super::{UserRow, claim, commit, existing};
+use super::{UserRow, claim, commit, existing, pages};
 
 pub const GRACE_PERIOD: &str = "30d";
 
@@ -67,7 +69,7 @@ impl Operation for Rename {
         check_stays_ours(call.site.is_local(old.address.domain()), &new, call)?;
         finish_earlier(intake, &names_of(&new)).await?;
         if new.login != old.login {
-            super::check_login_is_free(call, &new.login).await?;
+            super::check_login_is_free(call, &new.login).await.map_err(|it| it.at("new_login"))?;
         }
         let is_other_address = new.address.canonical() != old.address.canonical();
         let mut writes =
@@ -103,6 +105,7 @@ impl Operation for Rename {
         let first =
             format!("Renamed {} to {}, with the address {}.", old.login, new.login, new.address);
         let mut report = finish(intake, &new, change, (first, "readdressed")).await;
+        report.notice.location = pages::path_of(&new.login);
         if is_other_address {
             report.add_lines(remarks_on_left_address(call, &old.address).await);
             report.add_lines(remarks_on_aliases(call, &known_faults).await);
@@ -117,6 +120,18 @@ request! {
         pub login: Login,
         /// For so long it can be restored.
         pub keep_for: Duration = "30d",
+    }
+}
+
+impl Confirm for Remove {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let Account { login, address, .. } = existing(call, &self.login).await?;
+        let text = format!(
+            "It can no longer log in, and gets no more mail for {address}. For {} days you can \
+             restore it. Then its mailbox, keys and settings are deleted.",
+            self.keep_for.as_secs() / 86_400
+        );
+        Ok(Question::new(format!("Remove the account {login}?"), text, "Remove it"))
     }
 }
 
@@ -150,8 +165,17 @@ impl Operation for Remove {
         commit(&call.store, writes).await?;
         let login = &old.login;
         let mut report = finish(intake, &old, change, (format!("Removed {login}."), "held")).await;
+        report.notice = report.notice.undone_by::<Restore>(&[("login", &removal.id)]);
+        report.notice.location = Some("/accounts".into());
+        let ways = if call.is_command() {
+            format!(
+                "`pepsi user restore {login}` undoes this, and `pepsi user purge {login}` deletes all"
+            )
+        } else {
+            "it can be restored".into()
+        };
         report.add_lines([format!(
-            "Until {}, `pepsi user restore {login}` undoes this, and `pepsi user purge {login}` deletes all.\n\
+            "Until {}, {ways}.\n\
              Then its built-in mailbox, keys and settings are deleted, and its queued mail is returned. A Maildir is kept.",
             output::time(removal.kept_until)
         )]);
@@ -215,7 +239,9 @@ impl Operation for Restore {
         }
         claim(call, vec![new.address.clone()], writes).await?;
         let first = format!("Restored {}, with the address {}.", new.login, new.address);
-        Ok(finish(intake, &new, change, (first, "released")).await)
+        let mut report = finish(intake, &new, change, (first, "released")).await;
+        report.notice.location = pages::path_of(&new.login);
+        Ok(report)
     }
 }
 
@@ -224,6 +250,15 @@ request! {
     pub struct Purge {
         /// The login that it had, or the id of its removal.
         pub login: Login,
+    }
+}
+
+impl Confirm for Purge {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let login = find_removal(call, &self.login).await?.account.login;
+        let text = "Its mail, keys and settings are deleted, and its queued mail is returned. \
+                    This cannot be undone.";
+        Ok(Question::new(format!("Delete all that is kept of {login}?"), text, "Delete for good"))
     }
 }
 
@@ -355,6 +390,7 @@ async fn remarks_on_left_address(call: &Call, old: &Address) -> Option<String> {
     let directory = Directory::new(&pipeline, &call.store);
     let remark = match directory.owner(old).await.ok()? {
         Owner::Nobody | Owner::Account(_) => return None,
+        Owner::Alias(Source::Database) if !call.is_command() => "as an alias".into(),
         Owner::Alias(Source::Database) => format!("as an alias, until `pepsi alias remove {old}`"),
         _ if old.mailbox() == call.site.postmaster().mailbox() => "since it is POSTMASTER".into(),
         _ if !directory.accepts(old).await.ok()? => return None,
@@ -395,7 +431,7 @@ fn check_stays_ours(was_local: bool, new: &Account, call: &Call) -> Result<(), F
     let domain = new.address.domain();
     if was_local && !call.site.is_local(domain) {
         return Err(Failure::invalid(format!(
-            "{domain} is not one of this server's domains; add it, or give another --address"
+            "{domain} is not one of this server's domains; add it, or give another address"
         )));
     }
     Ok(())

@@ -4,7 +4,6 @@ mod backup;
 mod certificates;
 mod checkpassword;
 mod config;
-mod doctor;
 mod explain;
 mod graph;
 mod init;
@@ -21,6 +20,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
+use pepsi::doctor;
 use pepsi_pipeline::job::Service;
 use pepsi_store::QueueId;
 pub use sendmail::Exit;

@@ -1,6 +1,6 @@
 //! The services of one process, and the order in which they start, reload and stop.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use pepsi_pipeline::job::{Jobs, Service};
 use pepsi_pipeline::{Dispatcher, Intake, Isolation, SharedPipeline};
 use pepsi_server::certificates::{self, Certificates, Prepared};
@@ -10,29 +10,6 @@ use pepsi_server::web::Web;
 use pepsi_store::Store;
 
 use crate::configuration::ServiceConfigs;
-
-impl ServiceConfigs {
-    /// Takes the TCP ports while this process may still be root.
-    pub fn bind_ports(&mut self, wanted: &[Service]) -> Result<()> {
-        if wanted.contains(&Service::Ingress) {
-            self.ingress.bind_ports()?;
-        }
-        if wanted.contains(&Service::Web) {
-            let has_work = self.web.has_listeners() || wanted.len() > 1;
-            ensure!(
-                has_work,
-                "there is no [pepsi-web-listener-NAME] section, and no [pepsi-console-listener-NAME]"
-            );
-            self.web.bind_ports()?;
-        }
-        Ok(())
-    }
-
-    pub fn keep_ports_of(&mut self, earlier: Self) {
-        self.ingress.keep_ports_of(earlier.ingress);
-        self.web.keep_ports_of(earlier.web);
-    }
-}
 
 #[derive(Default)]
 pub struct Services {

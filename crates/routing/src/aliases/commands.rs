@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Subcommand;
-use pepsi_operation::{Installation, Many, OneOrMore, Run, output, say};
+use pepsi_operation::{Installation, Many, Needs, OneOrMore, Run, output, say};
 
 use super::forwarding::{self, ForwardingRow};
 use super::operations::{self, AliasRow};
@@ -41,7 +41,7 @@ impl Run for Alias {
                 installation.run(operations::Remove { address, target: Many(targets) }).await?
             }
             Self::List { json } => {
-                let rows = installation.run(operations::List {}).await?.aliases;
+                let rows = operations::all(&installation.call(Needs::Pipeline).await?).await?;
                 if json {
                     return Ok(rows.iter().try_for_each(output::json)?);
                 }

@@ -5,6 +5,7 @@ mod commands;
 mod forwarding;
 mod forwarding_page;
 mod operations;
+mod operators_page;
 
 use pepsi_config::Value;
 use pepsi_directory::belongings::Keeper;
@@ -17,7 +18,9 @@ pub fn register(registry: &mut Registry) {
     registry.add::<&dyn Keeper>(&belongings::Targets);
     operations::List::register(registry);
     operations::Add::register(registry);
+    operations::Set::register(registry);
     operations::Remove::register(registry);
+    registry.add(operators_page::PAGES);
     forwarding::List::register(registry);
     forwarding::Set::register(registry);
     forwarding::End::register(registry);

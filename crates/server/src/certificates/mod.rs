@@ -21,7 +21,7 @@ use order::Orders;
 use pepsi_pipeline::job::{Job, RunningJob, Schedule, Work};
 use pepsi_pipeline::{Defer, Intake, async_trait};
 pub(crate) use status::Expiries;
-pub use status::{CertificateSource, CertificateStatus};
+pub use status::{CertificateSource, CertificateStatus, CertificatesInUse};
 use tokio::sync::watch;
 
 use crate::monitoring::Monitor;
@@ -98,6 +98,7 @@ impl Certificates {
         let has_work = prepared.certificates.is_some() || !prepared.files.is_empty();
         self.monitor.health().certificates =
             Expiries::of(&prepared.files, prepared.certificates.clone());
+        CertificatesInUse::set(&prepared.files, prepared.certificates.clone());
         let loader = Loader { prepared, monitor: self.monitor.clone() };
         self.loader = has_work.then(|| self.spawn("load-certificates", loader));
     }
@@ -120,6 +121,7 @@ impl Work for Loader {
             file.reload().await;
         }
         self.monitor.health().certificates = Expiries::of(files, certificates.clone());
+        CertificatesInUse::set(files, certificates.clone());
         if let Some(certificates) = certificates {
             certificates.refresh(loaded).await?;
         }

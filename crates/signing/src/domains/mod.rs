@@ -2,3 +2,5 @@
 
 pub mod command;
 pub mod operations;
+mod pages;
+mod published;

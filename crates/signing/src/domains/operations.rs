@@ -6,9 +6,12 @@ use std::fmt;
 
 use pepsi_directory::domain;
 use pepsi_mail::Domain;
-use pepsi_operation::{Call, Failure, Needs, Notice, Operation, Route, output, request};
+use pepsi_operation::{
+    Call, Confirm, Failure, Needs, Notice, Operation, Question, Route, output, request,
+};
 use pepsi_pipeline::{Pipeline, Registry, Stage};
 use pepsi_store::{Error, Store, Transaction};
+use pepsi_web::filters::escape_in_url;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -23,6 +26,8 @@ pub fn register(registry: &mut Registry) {
     Add::register(registry);
     Remove::register(registry);
     Rotate::register(registry);
+    super::published::Show::register(registry);
+    registry.add(super::pages::PAGES);
 }
 
 request! {
@@ -129,7 +134,7 @@ impl Operation for Add {
     async fn run(self, call: &Call) -> Result<DnsChange, Failure> {
         let Self { domain } = self;
         call.check_domain(&domain)?;
-        check_name(&domain)?;
+        check_name(&domain).map_err(|it| it.at("domain"))?;
         let pipeline = call.pipeline()?;
         let is_there = pipeline.site.configured_domains().contains(&domain)
             || domain::stored(&call.store).await?.added.contains(&domain);
@@ -147,10 +152,14 @@ impl Operation for Add {
         if pipeline.signers().is_empty() {
             text += " No stage signs mail yet.";
         }
-        text += " Publish these records in the DNS. `pepsi dns` prints them again.";
+        text += " Publish these records in the DNS.";
+        if call.is_command() {
+            text += " `pepsi dns` prints them again.";
+        }
         let keys = keys::of(&domain, &pipeline, &call.store).await?;
         let records = Presence::records_of(&pipeline, &domain, keys)?;
-        Ok(DnsChange { records, notice: Notice::new(text) })
+        let page = format!("/domains/records?domain={}", escape_in_url(&domain));
+        Ok(DnsChange { records, notice: Notice::new(text).leading_to(page) })
     }
 }
 
@@ -219,34 +228,8 @@ impl Operation for Remove {
 
     async fn run(self, call: &Call) -> Result<DnsChange, Failure> {
         let Self { domain } = self;
-        call.check_domain(&domain)?;
+        let (mut keys, is_signed) = check_unneeded(&domain, call).await?;
         let pipeline = call.pipeline()?;
-        let is_added = domain::stored(&call.store).await?.added.contains(&domain);
-        let is_signed = pipeline.signers().iter().any(|signer| signer.domain == domain);
-        if pipeline.site.configured_domains().contains(&domain) || (is_signed && !is_added) {
-            let text =
-                format!("{domain} is read-only, since the configuration names it. Edit that.");
-            return Err(Failure::invalid(text));
-        }
-        // A domain that has left the file may have left keys behind.
-        let mut keys = keys::of(&domain, &pipeline, &call.store).await?;
-        if !is_added && keys.is_empty() {
-            return Err(unknown(&domain));
-        }
-        let left = domain::dependants(&domain, &pipeline, &call.store).await;
-        let mut left = left.map_err(Failure::internal)?;
-        let options = pipeline.foreign_domains(|other| *other != domain);
-        if !options.is_empty() {
-            left.push(("options", options.iter().map(ToString::to_string).collect()));
-        }
-        if !left.is_empty() {
-            let mut text = format!("{domain} is still needed. First remove or change these:");
-            for (kind, names) in left {
-                text += &format!("\n  {kind}: {}", output::some_of(names, MOST_NAMED));
-            }
-            return Err(Failure::invalid(text));
-        }
-
         let mut change = domain::remove(&domain);
         if is_signed {
             // The stages go on signing for it, with the key that is published now.
@@ -263,6 +246,48 @@ impl Operation for Remove {
         }
         Ok(DnsChange { records, notice: Notice::new(format!("Removed {domain}.")) })
     }
+}
+
+impl Confirm for Remove {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        check_unneeded(&self.domain, call).await?;
+        let text = "Mail for it is then refused, and its signing keys are deleted for good. \
+                    Afterwards, take its records out of the DNS.";
+        Ok(Question::new(format!("Remove the domain {}?", self.domain), text, "Remove it"))
+    }
+}
+
+/// Gives its keys, and whether a stage signs for it all the same.
+async fn check_unneeded(domain: &Domain, call: &Call) -> Result<(Vec<Key>, bool), Failure> {
+    call.check_domain(domain)?;
+    let pipeline = call.pipeline()?;
+    let is_added = domain::stored(&call.store).await?.added.contains(domain);
+    let is_signed = pipeline.signers().iter().any(|signer| signer.domain == *domain);
+    if pipeline.site.configured_domains().contains(domain) || (is_signed && !is_added) {
+        let text = format!("{domain} is read-only, since the configuration names it. Edit that.");
+        return Err(Failure::invalid(text));
+    }
+    // A domain that has left the file may have left keys behind.
+    let keys = keys::of(domain, &pipeline, &call.store).await?;
+    if !is_added && keys.is_empty() {
+        return Err(unknown(domain));
+    }
+    let left = domain::dependants(domain, &pipeline, &call.store).await;
+    let mut left = left.map_err(Failure::internal)?;
+    let options = pipeline.foreign_domains(|other| *other != *domain);
+    if !options.is_empty() {
+        left.push(("options", options.iter().map(ToString::to_string).collect()));
+    }
+    if !left.is_empty() {
+        let mut text = format!("{domain} is still needed. First remove or change these:");
+        for (kind, names) in left {
+            let advice = kind.find(", until `pepsi ").filter(|_| !call.is_command());
+            let kind = &kind[..advice.unwrap_or(kind.len())];
+            text += &format!("\n  {kind}: {}", output::some_of(names, MOST_NAMED));
+        }
+        return Err(Failure::invalid(text));
+    }
+    Ok((keys, is_signed))
 }
 
 request! {
@@ -324,6 +349,6 @@ async fn commit(change: Transaction, call: &Call, what: &str) -> Result<bool, Fa
     Ok(true)
 }
 
-fn unknown(domain: &Domain) -> Failure {
+pub(super) fn unknown(domain: &Domain) -> Failure {
     Failure::not_found(format!("{domain} is not one of this site's domains."))
 }

@@ -10,6 +10,7 @@ mod limited;
 mod lists;
 mod macros;
 mod mailbox;
+mod operators;
 mod overview;
 mod queue;
 mod scans;

@@ -1,7 +1,7 @@
 //! TLS reports (RFC 8460): what they say, and that each is sent once.
 
 mod content;
-mod incoming;
+pub mod incoming;
 mod schedule;
 
 use std::time::Duration;

@@ -31,7 +31,7 @@ fn days_ago(days: u32) -> Day {
 }
 
 /// `spf_domain` passed SPF, unless it is empty.
-fn record(ip: &str, count: u32, dkim: &str, spf_domain: &str) -> String {
+pub fn record(ip: &str, count: u32, dkim: &str, spf_domain: &str) -> String {
     let aligned = if spf_domain == "example.org" { "pass" } else { "fail" };
     let spf = if spf_domain.is_empty() { "none" } else { "pass" };
     format!(
@@ -42,11 +42,11 @@ fn record(ip: &str, count: u32, dkim: &str, spf_domain: &str) -> String {
     )
 }
 
-fn ours(count: u32) -> String {
+pub fn ours(count: u32) -> String {
     record(HERE, count, "pass", "example.org")
 }
 
-fn dmarc(id: &str, age: u32, records: &str) -> String {
+pub fn dmarc(id: &str, age: u32, records: &str) -> String {
     let begin = days_ago(age).start().as_second();
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<feedback><report_metadata>
@@ -58,7 +58,7 @@ fn dmarc(id: &str, age: u32, records: &str) -> String {
     )
 }
 
-fn tls(id: &str, age: u32, successful: u32, failed: u32) -> String {
+pub fn tls(id: &str, age: u32, successful: u32, failed: u32) -> String {
     let report = json!({
         "organization-name": "Far",
         "date-range": { "start-datetime": days_ago(age).start() },
@@ -132,7 +132,7 @@ fn kept(server: &TestServer) -> TestResult<Vec<String>> {
 }
 
 /// Writes each report to a folder, and imports that.
-fn import_all(server: &TestServer, reports: impl IntoIterator<Item = String>) -> TestResult {
+pub fn import_all(server: &TestServer, reports: impl IntoIterator<Item = String>) -> TestResult {
     let folder = tempfile::tempdir()?;
     for (number, report) in reports.into_iter().enumerate() {
         std::fs::write(folder.path().join(number.to_string()), report)?;

@@ -8,7 +8,7 @@ use pepsi_mail::clean;
 use pepsi_net::auth::Unanswered;
 use pepsi_net::dns;
 use pepsi_signing::records::Record;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 const ASK_AGAIN: &str = "Check that the zone's servers and those in [pepsi-dns] answer.";
@@ -22,7 +22,7 @@ pub struct Fault {
     pub remedy: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Ok,

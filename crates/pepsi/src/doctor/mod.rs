@@ -3,7 +3,7 @@
 //! It changes nothing and sends no mail. The checks run at the same time, and all end by one
 //! deadline. One that cannot tell fails.
 
-mod certificates;
+pub(crate) mod certificates;
 mod check;
 mod clients;
 mod database;
@@ -21,14 +21,15 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use pepsi_config::{Problems, Value};
 use pepsi_operation::{output, privileges, say};
-use pepsi_pipeline::Peer;
+use pepsi_pipeline::{Peer, Pipeline};
 use pepsi_server::ingress::Endpoint;
 use pepsi_signing::keys;
 use pepsi_signing::records::Presence;
 use pepsi_store::Store;
 use tokio::time::Instant;
 
-use self::check::{Check, Fault, Finding, Level};
+use self::check::{Check, Fault};
+pub(crate) use self::check::{Finding, Level};
 use crate::configuration::Configuration;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -66,21 +67,48 @@ impl Arguments {
 async fn examine(mut all: Configuration, timeout: Duration) -> Result<Vec<Finding>> {
     let pipeline = &all.pipeline;
     let deadline = Instant::now() + timeout;
-    let mut warnings = pipeline.order_warnings();
-    pipeline.warnings.iter().for_each(|warning| warnings.push(warning.clone()));
-    let mut findings = of_configuration(pipeline.file.path(), &warnings, Level::Warning);
-    findings.extend(permissions::findings(&pipeline.file, &pipeline.site));
+    let mut findings = of_files(pipeline);
     // Sockets and the database must be open to the server's user, and not merely to root.
     privileges::drop_keeping_helper(&pipeline.site, &all.policy)?;
 
     // It has domains to check, but must leave the other checks some time.
     let opening = Store::open_existing(pipeline.site.store_settings(&pipeline.options));
     let opened = check::in_time(deadline - timeout / 2, opening).await;
-    let store = opened.as_ref().ok().cloned();
-    if let Some(store) = &store {
+    if let Ok(store) = &opened {
         all = all.with_domains_of(store).await?;
     }
-    let Configuration { pipeline, services, .. } = &all;
+    findings.extend(of_services(&all, opened, deadline, timeout).await?);
+    Ok(findings)
+}
+
+/// The same within a server, which has its user and its database already.
+pub(crate) async fn examine_running(
+    all: &Configuration,
+    store: Store,
+    timeout: Duration,
+) -> Result<Vec<Finding>> {
+    let mut findings = of_files(&all.pipeline);
+    findings.extend(of_services(all, Ok(store), Instant::now() + timeout, timeout).await?);
+    Ok(findings)
+}
+
+fn of_files(pipeline: &Pipeline) -> Vec<Finding> {
+    let mut warnings = pipeline.order_warnings();
+    pipeline.warnings.iter().for_each(|warning| warnings.push(warning.clone()));
+    let mut findings = of_configuration(pipeline.file.path(), &warnings, Level::Warning);
+    findings.extend(permissions::findings(&pipeline.file, &pipeline.site));
+    findings
+}
+
+async fn of_services(
+    all: &Configuration,
+    opened: Result<Store, Fault>,
+    deadline: Instant,
+    timeout: Duration,
+) -> Result<Vec<Finding>> {
+    let Configuration { pipeline, services, .. } = all;
+    let store = opened.as_ref().ok().cloned();
+    let mut findings = Vec::new();
     if let (Some(_), Err(problems)) = (&store, pipeline.check_domains()) {
         findings.extend(of_configuration(pipeline.file.path(), &problems, Level::Failure));
     }
@@ -92,15 +120,15 @@ async fn examine(mut all: Configuration, timeout: Duration) -> Result<Vec<Findin
     checks.extend(services.ingress.endpoints().map(listener));
     checks.extend(pipeline.peers().chain(services.ingress.peers(&pipeline.dns)).map(peer));
     let (outside, inside) =
-        tokio::join!(check::run_all(checks, deadline), database::findings(&all, opened, deadline));
+        tokio::join!(check::run_all(checks, deadline), database::findings(all, opened, deadline));
     findings.extend(inside);
     findings
-        .extend(certificates::findings(&pipeline.file, &all, &us, store.as_ref(), deadline).await);
+        .extend(certificates::findings(&pipeline.file, all, &us, store.as_ref(), deadline).await);
     findings.extend(outside);
     Ok(findings)
 }
 
-fn of_configuration(path: &Path, problems: &Problems, level: Level) -> Vec<Finding> {
+pub(crate) fn of_configuration(path: &Path, problems: &Problems, level: Level) -> Vec<Finding> {
     let finding = |result| Finding::of("config", path.display(), result);
     let remedy = "Edit that line. `pepsi config reference` explains every option.";
     if problems.is_empty() {

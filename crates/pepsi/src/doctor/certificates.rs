@@ -15,7 +15,7 @@ use crate::configuration::Configuration;
 
 const CHECK: &str = "certificate";
 /// For a file. Pepsi renews its own, and tells if that fails.
-const NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
+pub const NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
 
 /// Without a `store`, those that come by ACME are left out.
 pub async fn findings(

@@ -1,0 +1,17 @@
+-- The link at which an account's password can be set. `digest` is the SHA-256 of its secret.
+CREATE TABLE invitation (
+    login      TEXT PRIMARY KEY,
+    digest     TEXT NOT NULL UNIQUE,
+    -- It holds only while the account has these.
+    generation BIGINT NOT NULL,
+    is_admin   BIGINT NOT NULL,
+    domains    TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+-- At most one row: what the console's last run of `doctor` found, as JSON.
+CREATE TABLE doctor_result (
+    id         BIGINT PRIMARY KEY,
+    checked_at BIGINT NOT NULL,
+    findings   TEXT NOT NULL
+);
