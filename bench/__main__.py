@@ -19,6 +19,7 @@ from . import (
     lists,
     long_queue,
     mailboxes,
+    pages,
     pepsi,
     spam,
 )
@@ -36,6 +37,7 @@ BENCHMARKS: dict[str, tuple[Callable[[Plan], str], str]] = {
     "connections": (connections.table, "the memory of N idle connections"),
     "huge": (huge_mail.table, "the memory of N messages of 50 MiB at once"),
     "mailboxes": (mailboxes.table, "IMAP beside Dovecot, with N messages in a folder"),
+    "pages": (pages.table, "every page of the console, with N messages in the history"),
     "spam": (spam.table, "the spam filter beside bogofilter and rspamd; N messages learnt"),
     "hostile": (hostile.table, "the answer to bad input, and its cost"),
     "growth": (growth.table, "CPU time at ten and a hundred times the usual size; N messages"),

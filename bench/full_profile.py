@@ -24,6 +24,7 @@ OTHER_LISTENERS = (
     "ingress-listener-submissions",
     "web-listener-https",
 )
+IMAP_LISTENERS = ("imap-listener-imap", "imap-listener-imaps", "managesieve-listener-sieve")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ def reply_to(client: smtplib.SMTP) -> str:
 
 
 @contextmanager
-def installed(plan: Plan, engine: str, options: Mapping[str, str] | None = None) -> Iterator[Site]:
+def installed(
+    plan: Plan, engine: str, options: Mapping[str, str] | None = None, has_imap: bool = False
+) -> Iterator[Site]:
     """`options` are named as for `pepsi init --set`. The next hop takes no 8-bit mail."""
     with round_folder() as folder:
         setting = Setting(Load("none", 0), folder, free_port(), free_port())
@@ -70,8 +73,9 @@ def installed(plan: Plan, engine: str, options: Mapping[str, str] | None = None)
             sink(setting, "-8"),
         ):
             console_port = free_port()
+            listeners = (*OTHER_LISTENERS, *(IMAP_LISTENERS if has_imap else ()))
             options = {
-                **{f"pepsi-{name}.LISTEN": f"127.0.0.1:{free_port()}" for name in OTHER_LISTENERS},
+                **{f"pepsi-{name}.LISTEN": f"127.0.0.1:{free_port()}" for name in listeners},
                 f"{console.LISTENER}.LISTEN": f"127.0.0.1:{console_port}",
                 "pepsi-ingress-listener-mx.LISTEN": f"127.0.0.1:{setting.port}",
                 "pepsi-ingress-listener-mx.MYNETWORKS": f"{USERS_ADDRESS}/32",
@@ -82,7 +86,8 @@ def installed(plan: Plan, engine: str, options: Mapping[str, str] | None = None)
             }
             server.command(
                 *("init", "example.org", "--postmaster", ADA, "--alias", f"forward={REMOTE}"),
-                *("--self-signed", "--ip", "127.0.0.1", "--mailboxes", "maildir"),
+                *("--self-signed", "--ip", "127.0.0.1"),
+                *("--mailboxes", "builtin" if has_imap else "maildir"),
                 *(["--database", server.database] if server.database else []),
                 *(f"--set={name}={value}" for name, value in options.items()),
             )

@@ -62,7 +62,9 @@ def table(plan: Plan) -> str:
                 say(f"{name}, having learnt {title}")
                 figures = [_trial(run, order, count, folder / "trial") for order in orders]
                 rows.append([title, name, *_cells(figures)])
-        rows.append(["nothing", "Pepsi", *_cells([_trial(pepsi.run, samples, 0, folder / "trial")])])
+        rows.append(
+            ["nothing", "Pepsi", *_cells([_trial(pepsi.run, samples, 0, folder / "trial")])]
+        )
     headings = ["learnt", "filter", "1 - ROCA, %", "good mail junked, %", "spam missed, %"]
     return f"{markdown(headings, rows)}\n\n{pepsi.cost()}"
 
@@ -72,7 +74,9 @@ def _cells(figures: Sequence[tuple[float, float, float]]) -> list[str]:
     return [f"{misranked:.4f}", f"{junked:.2f}", f"{missed:.1f}"]
 
 
-def _trial(run: Filter, order: list[Sample], count: int, folder: Path) -> tuple[float, float, float]:
+def _trial(
+    run: Filter, order: list[Sample], count: int, folder: Path
+) -> tuple[float, float, float]:
     learnt, rest = order[:count], order[count:]
     folder.mkdir()
     spam, good = ([it.path for it in learnt if it.is_spam == kind] for kind in (True, False))
@@ -94,7 +98,9 @@ class _Pepsi:
         self.binary = binary
         self.costs: list[str] = []
 
-    def run(self, folder: Path, spam: list[Path], good: list[Path], rest: list[Path]) -> list[Score]:
+    def run(
+        self, folder: Path, spam: list[Path], good: list[Path], rest: list[Path]
+    ) -> list[Score]:
         config = folder / "pepsi.conf"
         config.write_text(
             "[pepsi]\nHOSTNAME = mx.example.org\nDOMAINS = example.org\nDATA_DIR = data\n"
@@ -139,7 +145,9 @@ def _bogofilter(folder: Path, spam: list[Path], good: list[Path], rest: list[Pat
 
 def _read(folder: Path) -> list[Sample]:
     """A message is spam if its file, or a folder on the way there, has a name that begins so."""
-    files = sorted(it for it in folder.rglob("*") if it.is_file() and it.suffix not in (".js", ".json"))
+    files = sorted(
+        it for it in folder.rglob("*") if it.is_file() and it.suffix not in (".js", ".json")
+    )
     if not files:
         raise BenchError(f"there are no messages in {folder}")
     names = [file.relative_to(folder).parts for file in files]

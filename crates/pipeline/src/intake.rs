@@ -112,7 +112,12 @@ impl Intake {
         let Message { envelope, header, mut body, state, outer_header } = message;
         let now = self.store.now();
         let event = Event { submitted: state.is(key::LOCAL_ORIGIN), ..event };
-        let mut first_events = vec![event.with_envelope(&envelope).at(now)];
+        let mut first_events = vec![
+            event
+                .with_envelope(&envelope)
+                .with_author(outer_header.as_ref().unwrap_or(&header))
+                .at(now),
+        ];
         first_events.extend(note.map(|note| Event::new(Kind::Noted, note).at(now)));
         if let Some(junk) = state.get(key::JUNK) {
             first_events.push(Event::new(Kind::Noted, format!("junk: {}", junk.reason)).at(now));
@@ -177,6 +182,10 @@ impl Intake {
     /// and the Message-ID in `header`. A failure to do so is not worth a different reply.
     pub async fn record_refusal(&self, event: Event, header: Option<&Header>) {
         let record = async {
+            let event = match header {
+                Some(header) => event.with_author(header),
+                None => event,
+            };
             let events = vec![event.at(self.store.now())];
             let entry = Entry { id: self.store.next_id().await?, version: 1, parent: None, events };
             let mut transaction = Transaction::default();

@@ -5,7 +5,7 @@ use pepsi_config::{StageName, did_you_mean};
 use pepsi_mail::Address;
 use pepsi_mail::state::{Bounce, key};
 use pepsi_store::history::{Event, Kind};
-use pepsi_store::{Hold, Row, Status, Store, Transaction};
+use pepsi_store::{Hold, QueueId, Row, Status, Store, Transaction};
 
 use crate::graph::Exits;
 use crate::outcome::Step;
@@ -152,21 +152,42 @@ pub async fn hold_for(
         Next::from(step).envelope(envelope.with_recipients(others)),
     ]);
     let outcome = outcome.record(Event::new(Kind::Held, reason)).write(writes);
-    commit(row, &outcome, &Exits::default(), store, pipeline).await
+    commit(row, &outcome, &Exits::default(), store, pipeline).await.map(drop)
 }
 
+/// Gives some recipients of `row`, but not all, a row of their own, and returns that. Both wait on
+/// as before. The row is not running, and has no request.
+pub async fn split_off(
+    row: Row,
+    is_meant: impl Fn(&Address) -> bool,
+    store: &Store,
+    pipeline: &Pipeline,
+) -> pepsi_store::Result<Row> {
+    let envelope = &row.message.envelope;
+    let (meant, others) = envelope.recipients.iter().cloned().partition(|to| is_meant(&to.address));
+    let stay = |recipients| Next::from(Step::Stay).envelope(envelope.with_recipients(recipients));
+    let outcome = Outcome::from_iter([stay(others), stay(meant)]);
+    // Every version of a row has an entry in the history.
+    let outcome = outcome.note("split for an operator's action");
+    let ids = commit(row, &outcome, &Exits::default(), store, pipeline).await?;
+    let id = *ids.get(1).ok_or(pepsi_store::Error::Stale)?;
+    store.row(id).await?.ok_or(pepsi_store::Error::Stale)
+}
+
+/// Gives the ids of the rows that follow.
 async fn commit(
     row: Row,
     outcome: &Outcome,
     exits: &Exits,
     store: &Store,
     pipeline: &Pipeline,
-) -> pepsi_store::Result<()> {
+) -> pepsi_store::Result<Vec<QueueId>> {
     let progress = Progress::new(row);
     let transition = progress.conclude(outcome, exits, (store, pipeline), |_| ()).await?;
     let mut transaction = transition.transaction;
     transaction.wake_dispatchers();
-    store.commit(transaction).await.map(drop)
+    store.commit(transaction).await?;
+    Ok(transition.rows.iter().map(|row| row.id).collect())
 }
 
 /// Requeues the row. One that had come to rest gets its full lifetime and hops again.

@@ -20,6 +20,8 @@ pub struct Outcome {
     pub(crate) writes: Transaction,
     pub(crate) events: Vec<Event>,
     pub(crate) destination_is_down: bool,
+    /// For the history: see [`Event::subject`].
+    pub(crate) subject: Option<String>,
 }
 
 /// A row that succeeds the one that a stage ran on: where it goes, and how it differs.
@@ -56,6 +58,8 @@ pub(crate) enum Step {
     Defer(Timestamp),
     /// The stage has not run yet, or has more to do; the row waits in its lane.
     Requeue,
+    /// It waits on for whatever it has waited for.
+    Stay,
 }
 
 impl Outcome {

@@ -105,6 +105,13 @@ impl Progress {
                 log.add(Event::new(Kind::Finished, ""));
             }
         }
+        if let Some(subject) = &outcome.subject {
+            let own = own_events.iter_mut().take(1);
+            let reports = rows.iter_mut().filter_map(|it| it.events.get_mut(1));
+            for event in own.chain(reports.filter(|event| event.kind == Kind::Bounced)) {
+                event.subject = Some(subject.clone());
+            }
+        }
         let entry =
             Entry { id: old.id, version: old.version + 1, parent: None, events: own_events };
         // A new Message-ID, as a report has, is in the first successor's header.
@@ -181,6 +188,9 @@ impl Progress {
                 next.body.as_ref().is_none_or(|body| body.is_stored_as(&old.message.body));
             let is_report = matches!(next.step, Step::Report);
             row.hold = row.hold.filter(|_| old.request().is_none());
+            if matches!(next.step, Step::Stay) {
+                row.wait_key.clone_from(&old.wait_key);
+            }
             apply(next, &mut row, exits, log);
             if old.hold == Some(Hold::HoldRequested)
                 && !is_report
@@ -272,6 +282,9 @@ fn apply(next: Next, row: &mut Row, exits: &Exits, log: &mut Log<'_>) {
 }
 
 fn take_step(step: Step, row: &mut Row, exits: &Exits, log: &mut Log<'_>) {
+    if matches!(step, Step::Stay) {
+        return;
+    }
     if !matches!(step, Step::Defer(_) | Step::Requeue) {
         (row.deferrals, row.hold) = (0, None);
     }
@@ -291,7 +304,7 @@ fn take_step(step: Step, row: &mut Row, exits: &Exits, log: &mut Log<'_>) {
     }
     row.set_status(Status::Paused);
     match step {
-        Step::Requeue => row.status = Status::Pending,
+        Step::Requeue | Step::Stay => row.status = Status::Pending,
         Step::Pause(until) => row.timeout = Some(until),
         Step::Defer(until) => (row.timeout, row.deferrals) = (Some(until), row.deferrals + 1),
         Step::Wait { key, until, reason } => {

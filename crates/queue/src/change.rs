@@ -1,9 +1,11 @@
 //! An operator's action on many rows. Each row is its own transition, and a page of them is
 //! committed together.
 
+use std::time::{Duration, Instant};
+
 use futures_util::future::join_all;
 use pepsi_pipeline::Pipeline;
-use pepsi_pipeline::operator::{Action, Effect, Refusal};
+use pepsi_pipeline::operator::{self, Action, Effect, Refusal};
 use pepsi_store::{Error, Hold, ListedRow, QueueId, Row, Status, Store};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -38,6 +40,21 @@ pub struct Unchanged {
     pub reason: String,
 }
 
+/// What a change would do now.
+#[derive(Default)]
+pub struct Forecast {
+    pub messages: u64,
+    pub recipients: u64,
+    /// The other recipients of those messages, whom the filter does not name.
+    pub spared_recipients: u64,
+    /// The messages that match, but would stay as they are.
+    pub unchanged: u64,
+    /// Why, for the first.
+    pub obstacle: Option<&'static str>,
+    /// The count has stopped before the end of the queue.
+    pub is_partial: bool,
+}
+
 impl ActionReport {
     pub(crate) fn refuse(&mut self, id: QueueId, reason: impl ToString) {
         self.refused += 1;
@@ -54,6 +71,30 @@ impl<'a> Change<'a> {
             pages.up_to = self.store.newest_row().await?;
         }
         Ok(pages)
+    }
+
+    /// Changes nothing. Also gives the highest id that it covers.
+    pub async fn forecast(&self, patience: Duration) -> Result<(Forecast, QueueId), Error> {
+        let start = Instant::now();
+        let mut pages = self.pages().await?;
+        let mut forecast = Forecast::default();
+        while start.elapsed() < patience
+            && let Some(rows) = pages.next().await?
+        {
+            for row in rows.iter().map(|found| &found.row).filter(|row| self.concerns(row)) {
+                if let Some(obstacle) = self.obstacle(row) {
+                    forecast.unchanged += 1;
+                    forecast.obstacle.get_or_insert(obstacle);
+                    continue;
+                }
+                let spared = self.spared(row);
+                forecast.messages += 1;
+                forecast.recipients += (row.message.envelope.recipients.len() - spared) as u64;
+                forecast.spared_recipients += spared as u64;
+            }
+        }
+        forecast.is_partial = pages.rest().is_some();
+        Ok((forecast, pages.up_to))
     }
 
     /// After an error, further pages would fare no better.
@@ -97,14 +138,37 @@ impl<'a> Change<'a> {
     }
 
     fn obstacle(&self, row: &Row) -> Option<&'static str> {
-        self.selection.visible.as_ref()?.obstacle(self.action, row)
+        let visible = self.selection.visible.as_ref();
+        if let Some(obstacle) = visible.and_then(|it| it.obstacle(self.action, row)) {
+            return Some(obstacle);
+        }
+        let is_stopped = row.hold == Some(Hold::HoldRequested)
+            || (row.is_held() && row.hold != Some(Hold::Stage));
+        let is_busy = row.status == Status::Running || row.request().is_some();
+        match self.action {
+            // A stage that holds a row itself decides anew, so a retry gets nothing past it.
+            Action::Retry if is_stopped => {
+                Some("it has been stopped, and only a release sends it on")
+            }
+            Action::Hold if row.is_held() && row.request().is_none() => Some("it is held already"),
+            Action::Release if !row.is_held() && !is_busy => Some("it is not held"),
+            _ if is_busy && self.spared(row) > 0 => {
+                Some("it is running, and has other recipients too; try again when its attempt ends")
+            }
+            _ => None,
+        }
+    }
+
+    /// How many of its recipients the filter does not name.
+    fn spared(&self, row: &Row) -> usize {
+        row.message.envelope.addresses().filter(|to| !self.selection.means(to)).count()
     }
 
     async fn apply_to(&self, ListedRow { mut row, damage }: ListedRow) -> Result<Effect, Refusal> {
         if let Some(damage) = damage {
-            return self.apply_to_damaged(row.id, &damage).await;
+            return self.apply_to_damaged(&row, &damage).await;
         }
-        let id = row.id;
+        let mut id = row.id;
         let stage = row.stage.clone();
         // At another stage it may be another message, such as its own bounce.
         let is_still_meant = |row: &Row| {
@@ -114,7 +178,12 @@ impl<'a> Change<'a> {
                 && self.obstacle(row).is_none()
         };
         for _ in 0..TRIES {
-            match self.action.apply(row, self.who, self.store, self.pipeline).await {
+            let attempt = async {
+                let row = self.meant_part(row).await?;
+                id = row.id;
+                self.action.apply(row, self.who, self.store, self.pipeline).await
+            };
+            match attempt.await {
                 Err(Refusal::Store(Error::Stale)) => {}
                 result => return result,
             }
@@ -126,8 +195,17 @@ impl<'a> Change<'a> {
         Err(Error::Stale.into())
     }
 
-    async fn apply_to_damaged(&self, id: QueueId, damage: &str) -> Result<Effect, Refusal> {
-        if !matches!(self.action, Action::Delete) {
+    /// The row, or a new one with those of its recipients that the filter names.
+    async fn meant_part(&self, row: Row) -> Result<Row, Error> {
+        if self.spared(&row) == 0 {
+            return Ok(row);
+        }
+        operator::split_off(row, |to| self.selection.means(to), self.store, self.pipeline).await
+    }
+
+    async fn apply_to_damaged(&self, row: &Row, damage: &str) -> Result<Effect, Refusal> {
+        let id = row.id;
+        if !matches!(self.action, Action::Delete) || self.spared(row) > 0 {
             return Err(Error::Data(format!("{damage}; mend the row, or delete it")).into());
         }
         self.store.mend_version(id).await?;

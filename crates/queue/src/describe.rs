@@ -3,12 +3,17 @@
 use jiff::Timestamp;
 use pepsi_mail::state::{BounceKind, key};
 use pepsi_store::{Hold, ListedRow, Row, Status, Tally};
+use pepsi_web::console::filters::number;
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 pub(crate) const HELD: &str = "held";
-const MAX_SUBJECT_CHARS: usize = 200;
+
+/// Such as "1,200 messages".
+pub(crate) fn messages(count: u64) -> String {
+    format!("{} message{}", number(count), if count == 1 { "" } else { "s" })
+}
 
 /// The status as a person would say it: paused without a timeout is held.
 pub fn shown_status(status: Status, is_held: bool) -> &'static str {
@@ -87,18 +92,19 @@ pub struct QueuedMessage {
     decrypted: bool,
     /// Why it has not got further.
     error: Option<String>,
+    /// A gate or the junk check keeps it from its recipient.
+    at_gate: bool,
 }
 
-impl From<&ListedRow> for QueuedMessage {
-    fn from(found: &ListedRow) -> Self {
+impl QueuedMessage {
+    pub fn new(found: &ListedRow, at_gate: bool) -> Self {
         let message = &found.row.message;
-        let subject = message.quotable_header().first("Subject").map(|field| field.decoded());
-        let shorten = |text: String| String::from_iter(text.chars().take(MAX_SUBJECT_CHARS));
         Self {
             row: found.into(),
-            subject: subject.map(shorten).map(pepsi_mail::clean),
+            subject: message.short_subject(),
             decrypted: message.is_decrypted(),
             error: delay_reason(found),
+            at_gate,
         }
     }
 }

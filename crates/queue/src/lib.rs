@@ -5,19 +5,24 @@ mod commands;
 mod console;
 mod describe;
 mod operations;
+mod problems;
+mod recipients;
 mod sample;
+mod search;
 mod selection;
-pub mod trace;
+mod trace;
 mod visible;
 
 pub use change::{ActionReport, Change};
 pub use describe::{delay_reason, shown_status};
-use pepsi_operation::Command;
+use pepsi_operation::{Command, ProblemSource};
 use pepsi_pipeline::Registry;
 pub use selection::{AddressFilter, Pages, Selection, StatusFilter};
 
 pub fn register(registry: &mut Registry) {
     sample::register(registry);
+    search::register(registry);
+    problems::QueueProblems::register_problems(registry);
     let about = "See and change the messages in the queue";
     registry.add(Command::group::<commands::queue::Command>("queue", about));
     let about = "Show what happened to a message";

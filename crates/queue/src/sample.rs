@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use pepsi_pipeline::job::{Job, Process, Schedule, Work};
 use pepsi_pipeline::{Defer, Intake, Registry, async_trait};
-use pepsi_store::{QueueCounts, Result, Statement, Status, Store, Tally, Traffic, later, sql};
+use pepsi_store::{QueueCounts, Result, Statement, Store, Traffic, later, sql};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -99,10 +99,9 @@ fn add_counts(at: Timestamp, counts: &QueueCounts) -> Statement {
     sql!(upsert, minute(at), later(at, RETENTION), queued, oldest_age(counts))
 }
 
-/// In seconds, of the oldest message that does not wait for an operator. Those would hide all others.
+/// In seconds, of the oldest message that does not wait for a person.
 pub fn oldest_age(counts: &QueueCounts) -> u64 {
-    let moves = |it: &&Tally| !it.held && !matches!(it.status, Status::Failed | Status::Timeout);
-    let oldest = counts.tallies.iter().filter(moves).map(|tally| tally.oldest).min();
+    let oldest = counts.backlogs.iter().map(|backlog| backlog.oldest).min();
     let age = oldest.map(|oldest| counts.at.duration_since(oldest).as_secs());
     age.and_then(|age| age.try_into().ok()).unwrap_or(0)
 }

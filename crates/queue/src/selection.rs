@@ -108,6 +108,11 @@ impl Selection {
             && self.login.as_ref().is_none_or(|login| is_of(login.as_str(), row))
     }
 
+    /// Whether an action is for this recipient of a row that matches.
+    pub(super) fn means(&self, recipient: &Address) -> bool {
+        self.to.as_ref().is_none_or(|filter| filter.is(Some(recipient)))
+    }
+
     fn shows(&self, row: &Row) -> bool {
         self.visible.is_none() || self.recipients(row).next().is_some()
     }

@@ -1,21 +1,35 @@
-//! Finds a message in the history, with all that was split from it or written for it.
+//! The history of a row, and of all that was split from it or written for it.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use pepsi_store::history::Event;
-use pepsi_store::{ListedRow, QueueId, Result, Store};
+use pepsi_store::history::{Event, Kind, Query, Role, RowHistory, Term};
+use pepsi_store::{ListedRow, QueueId, Result, Status, Store};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+/// The text of the first event of a row that has some of another's recipients.
+pub const SPLIT: &str = "split";
+
 /// What is known of one queue id.
+#[derive(Clone)]
 pub struct Trace {
     pub id: QueueId,
     pub parent: Option<QueueId>,
     pub events: Vec<Event>,
+    pub message_ids: Vec<String>,
     /// Unless it has left the queue.
     pub found: Option<ListedRow>,
+    /// A gate or the junk check keeps it from its recipient.
+    pub is_at_gate: bool,
+}
+
+/// A message as it arrived or was written, and the rows that it was split into.
+pub struct MessageRows {
+    /// By id, but the first is the one that the others were split from.
+    pub rows: Vec<Trace>,
+    /// There are more.
+    pub is_partial: bool,
 }
 
 /// Messages with all that they were split from, and all that was split from them or written for
@@ -25,45 +39,33 @@ pub struct RelatedMessages {
     open: Vec<(QueueId, usize)>,
 }
 
-/// A search for a queue id, a Message-ID, an address or an `@domain`.
-pub struct Search<'a> {
-    pub text: &'a str,
-    /// Only lower ids.
-    pub before: Option<QueueId>,
-    pub limit: usize,
-    pub patience: Duration,
-}
-
-impl Search<'_> {
-    /// The newest matches. If it stopped short of the oldest id, also the `before` to go on with.
-    pub async fn run(&self, store: &Store) -> Result<(Vec<QueueId>, Option<QueueId>)> {
-        if let Ok(id) = self.text.trim().parse()
-            && !store.history(id).await?.is_empty()
-        {
-            return Ok((vec![id], None));
-        }
-        let start = Instant::now();
-        let mut matches = Vec::new();
-        let mut rest = self.before.or(Some(QueueId(i64::MAX)));
-        while let Some(before) = rest {
-            let found;
-            (found, rest) =
-                store.search_history(self.text, before, self.limit - matches.len()).await?;
-            matches.extend(found);
-            if matches.len() >= self.limit || start.elapsed() > self.patience {
-                break;
-            }
-        }
-        Ok((matches, rest))
-    }
-}
-
 impl Trace {
     pub async fn read(store: &Store, id: QueueId) -> Result<Self> {
-        let entries = store.history(id).await?;
-        let parent = entries.first().and_then(|entry| entry.parent);
-        let events = entries.into_iter().flat_map(|entry| entry.events).collect();
-        Ok(Self { id, parent, events, found: store.find(id).await? })
+        let RowHistory { parent, events, message_ids } = store.row_history(id).await?;
+        let has_left =
+            events.last().is_some_and(|it| matches!(it.kind, Kind::Finished | Kind::Refused));
+        let found = if has_left { None } else { store.find(id).await? };
+        let is_at_gate = found.as_ref().is_some_and(|it| it.row.status == Status::Paused)
+            && !store.kept_from_recipients(&[id]).await?.is_empty();
+        Ok(Self { id, parent, events, message_ids, found, is_at_gate })
+    }
+
+    pub fn is_known(&self) -> bool {
+        !self.events.is_empty() || self.found.is_some()
+    }
+
+    pub fn matches(&self, query: &Query) -> bool {
+        let Some(first) = self.events.first() else { return false };
+        let mut terms = Term::of_events(&self.events);
+        let message_ids = self.message_ids.iter().cloned();
+        terms.extend(message_ids.map(|text| Term { text, role: Role::MessageId }));
+        query.since.is_none_or(|since| first.at >= since)
+            && query.until.is_none_or(|until| first.at < until)
+            && query.terms.iter().all(|sought| terms.iter().any(|term| sought.is(term)))
+    }
+
+    pub fn split_from(&self) -> Option<QueueId> {
+        self.parent.filter(|_| self.events.first().is_some_and(|event| event.text == SPLIT))
     }
 
     pub fn event_rows(&self) -> Vec<EventRow> {
@@ -85,12 +87,53 @@ impl Trace {
 pub struct EventRow {
     id: i64,
     parent: Option<i64>,
-    at: Timestamp,
+    pub at: Timestamp,
     stage: String,
     kind: String,
     from: Option<String>,
     to: Vec<String>,
     text: String,
+}
+
+impl MessageRows {
+    /// `member` and the rows that it was split from, as far as the history has them.
+    pub async fn up_from(store: &Store, member: Trace) -> Result<Self> {
+        let mut rows = vec![member];
+        while let Some(id) = rows[0].split_from() {
+            let parent = Trace::read(store, id).await?;
+            if !parent.is_known() {
+                break;
+            }
+            rows.insert(0, parent);
+        }
+        Ok(Self { rows, is_partial: false })
+    }
+
+    /// Adds the other rows, while there are no more than `most`. So a list's copies are not read.
+    pub async fn complete(&mut self, store: &Store, most: usize) -> Result<()> {
+        let mut next = 0;
+        while let Some(id) = self.rows.get(next).map(|row| row.id) {
+            next += 1;
+            let mut children = store.some_children(id, most + 1).await?;
+            children.retain(|child| self.rows.iter().all(|row| row.id != *child));
+            if !children.is_empty() && self.rows.len() + children.len() > most {
+                self.is_partial = true;
+                continue;
+            }
+            for child in children {
+                let child = Trace::read(store, child).await?;
+                if child.split_from().is_some() {
+                    self.rows.push(child);
+                }
+            }
+        }
+        self.rows[1..].sort_by_key(|row| row.id);
+        Ok(())
+    }
+
+    pub fn first(&self) -> &Trace {
+        &self.rows[0]
+    }
 }
 
 impl RelatedMessages {

@@ -7,9 +7,10 @@ use pepsi_mail::state::State;
 use pepsi_mail::{Address, Domain, Envelope, Header};
 use pepsi_operation::{Call, ManagedAddresses};
 use pepsi_pipeline::operator::Action;
+use pepsi_store::history::Kind;
 use pepsi_store::{ListedRow, Row};
 
-use crate::trace::Trace;
+use crate::trace::{MessageRows, SPLIT, Trace};
 
 pub struct VisibleMail {
     managed: ManagedAddresses,
@@ -58,36 +59,32 @@ impl VisibleMail {
         found.damage = None;
     }
 
-    /// None if nothing of it is visible. Also if it was found by `query` through a hidden
-    /// recipient, lest a search tell who else got it.
-    pub fn narrow_trace(&self, mut trace: Trace, query: &str) -> Option<Trace> {
-        let query = query.trim().trim_matches(['<', '>']);
-        let mailbox = query.parse::<Address>().ok();
-        let domain = query.strip_prefix('@').and_then(|it| it.parse::<Domain>().ok());
-        let is_sought = |address: &Address| {
-            mailbox.as_ref().is_some_and(|it| it.canonical() == address.canonical())
-                || domain.as_ref() == Some(address.domain())
-        };
+    /// None if nothing of it is visible.
+    pub fn narrow_message(&self, mut message: MessageRows) -> Option<MessageRows> {
+        message.rows = message.rows.into_iter().filter_map(|row| self.narrow_trace(row)).collect();
+        (!message.rows.is_empty()).then_some(message)
+    }
+
+    /// The same for one row.
+    pub fn narrow_trace(&self, mut trace: Trace) -> Option<Trace> {
         let mut sender = None;
         let mut is_partial = false;
-        let mut is_sought_hidden = false;
-        let mut is_sought_shown = false;
         trace.events.retain_mut(|event| {
             if let Some(from) = &event.from {
                 sender = from.parse::<Address>().ok();
-                is_sought_shown |= sender.as_ref().is_some_and(is_sought);
             }
             let all = std::mem::take(&mut event.to);
             for to in &all {
                 if self.has_recipient(sender.as_ref(), to) {
-                    is_sought_shown |= is_sought(to);
                     event.to.push(to.clone());
                 } else {
-                    is_sought_hidden |= is_sought(to);
                     is_partial = true;
                 }
             }
-            if is_partial && (all.is_empty() || event.to.len() < all.len()) {
+            // What a row is, and that it was deleted, names nobody.
+            let is_plain = (event.kind == Kind::Created && event.text == SPLIT)
+                || event.kind == Kind::Operator;
+            if is_partial && !is_plain && (all.is_empty() || event.to.len() < all.len()) {
                 event.text.clear();
             }
             all.is_empty() || !event.to.is_empty()
@@ -101,7 +98,7 @@ impl VisibleMail {
         }
         trace.found.take_if(|found| found.row.message.envelope.recipients.is_empty());
         let is_visible = trace.found.is_some() || trace.events.iter().any(|it| !it.to.is_empty());
-        (is_visible && (is_sought_shown || !is_sought_hidden)).then_some(trace)
+        is_visible.then_some(trace)
     }
 
     fn has_all(&self, envelope: &Envelope) -> bool {
@@ -110,9 +107,9 @@ impl VisibleMail {
 }
 
 /// What the caller sees of `trace`: see [`VisibleMail::narrow_trace`].
-pub fn trace(call: &Call, trace: Trace, query: &str) -> Option<Trace> {
+pub fn trace(call: &Call, trace: Trace) -> Option<Trace> {
     match VisibleMail::of(call) {
-        Some(visible) => visible.narrow_trace(trace, query),
+        Some(visible) => visible.narrow_trace(trace),
         None => Some(trace),
     }
 }

@@ -53,7 +53,8 @@ pub use meters::{Histogram, Meters};
 pub use node::{Node, NodeId};
 use parking_lot::Mutex;
 pub use queue::{
-    Filter, Hold, ISOLATED_LANE, ListedRow, Message, QueueCounts, Row, SharedHeader, Status, Tally,
+    Backlog, Filter, Hold, ISOLATED_LANE, ListedRow, Message, QueueCounts, Row, SharedHeader,
+    Status, Tally,
 };
 pub use sql::{Column, Record, Statement, Value};
 use tokio::sync::Notify;

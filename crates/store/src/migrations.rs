@@ -137,6 +137,12 @@ const MIGRATIONS: &[Migration] = &[
         table("invitation").expiring("login").not_for_explain(),
         table("doctor_result").not_for_explain()
     ),
+    migration!(per_engine: "0046_history_index",
+        table("history_unindexed").not_for_explain(),
+        table("history_term").not_for_explain(),
+        table("history_hour").not_for_explain(),
+        table("history_start").expiring("address").not_for_explain()
+    ),
 ];
 
 pub(crate) fn tables() -> impl Iterator<Item = &'static Table> {

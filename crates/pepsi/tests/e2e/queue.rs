@@ -102,7 +102,7 @@ fn filters_select_rows_for_bulk_work(engine: Engine) -> TestResult {
 
     assert!(server.run_failing(&["queue", "delete"])?.contains("ids, filters, or --all"));
     assert_eq!(server.run(&["queue", "delete", "--to", "@near.test"])?, "delete: 2 messages\n");
-    assert_eq!(server.queue()?.into_iter().map(|row| row.id).collect::<Vec<_>>(), [old]);
+    assert_eq!(Vec::from_iter(server.queue()?.iter().map(|row| &row.id)), [&old, &other]);
     assert!(server.run(&["trace", &other])?.contains("operator: delete by "));
     Ok(())
 }

@@ -67,7 +67,10 @@ impl Schedule {
         let is_delay_due = self.is_delay_due(message, context.entered_at, now);
 
         let by_recipient: Vec<_> = envelope.recipients.iter().zip(&results).collect();
-        let outcome = record(outcome, &by_recipient, context, now);
+        let mut outcome = record(outcome, &by_recipient, message, context, now);
+        if attempts == 1 && crate::secure_tag::demand(message, context.site).is_none() {
+            outcome.subject = message.short_subject();
+        }
         let outcome = report(outcome, envelope, &by_recipient, is_delay_due);
 
         let mut deferred =
@@ -166,7 +169,7 @@ impl Deadlines for Schedule {
         };
         let by_recipient = Vec::from_iter(envelope.recipients.iter().map(|to| (to, &result)));
         Some(report(
-            record(outcome, &by_recipient, context, now),
+            record(outcome, &by_recipient, message, context, now),
             envelope,
             &by_recipient,
             is_delay_due,
@@ -207,6 +210,7 @@ fn report(
 fn record(
     mut outcome: Outcome,
     results: &[(&Recipient, &RecipientResult)],
+    message: &Message,
     context: &Context<'_>,
     now: Timestamp,
 ) -> Outcome {
@@ -225,7 +229,9 @@ fn record(
         }
         // The dispatcher records a bounce along with its report.
         if event != Kind::Bounced {
-            outcome = outcome.record(Event::new(event, text).to(addresses));
+            let junk = message.state.get(key::JUNK).filter(|_| event == Kind::Delivered);
+            let junk = junk.map(|junk| pepsi_mail::clean(junk.reason));
+            outcome = outcome.record(Event { junk, ..Event::new(event, text).to(addresses) });
         }
     }
     outcome

@@ -1,12 +1,14 @@
-//! The pipeline with what waits at each stage, and the figures for the charts.
+//! What is wrong, the pipeline with what waits at each stage, and the figures for the charts.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use pepsi_config::{StageName, choice};
-use pepsi_operation::{Call, Failure, Needs, Operation, Route, request};
+use pepsi_operation::{
+    Call, Failure, Needs, Operation, Route, SiteProblem, request, site_problems,
+};
 use pepsi_pipeline::Pipeline;
-use pepsi_store::Tally;
+use pepsi_store::{QueueCounts, Tally};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -20,7 +22,7 @@ choice! {
 }
 
 request! {
-    /// Shows the pipeline with what waits at each stage, and the traffic.
+    /// Shows what is wrong, the pipeline with what waits at each stage, and the traffic.
     pub struct Show {
         range: Range = "hour",
         /// Only the console's page heeds it.
@@ -30,6 +32,10 @@ request! {
 
 #[derive(Serialize, ToSchema)]
 pub struct Overview {
+    /// The urgent ones first.
+    problems: Vec<SiteProblem>,
+    /// The rows that wait for no person.
+    under_way: Option<u64>,
     stages: Vec<StageRow>,
     /// When the queue was counted. Null until the first count is done.
     counted_at: Option<Timestamp>,
@@ -69,11 +75,11 @@ impl Operation for Show {
             Range::Week => (56, 180),
         };
         let counts = call.store.queue_counts().await?;
-        let pipeline = call.pipeline()?;
-        let tallies = counts.as_ref().map(|counts| &counts.tallies[..]);
-        let names = in_order(&pipeline, tallies.unwrap_or_default());
+        let stages = stage_rows(&*call.pipeline()?, counts.as_ref());
         Ok(Overview {
-            stages: names.iter().map(|name| describe(name, &pipeline, tallies)).collect(),
+            problems: site_problems(call).await,
+            under_way: counts.as_ref().map(|it| it.backlogs.iter().map(|it| it.rows).sum()),
+            stages,
             counted_at: counts.as_ref().map(|counts| counts.at),
             oldest_age: counts.as_ref().map(sample::oldest_age),
             range: range.as_str(),
@@ -81,6 +87,39 @@ impl Operation for Show {
             samples: sample::series(&call.store, steps, minutes).await?,
         })
     }
+}
+
+request! {
+    /// Shows the pipeline, with what waits at each stage.
+    pub struct ShowPipeline {
+        /// Only the console's page heeds it.
+        live: Option<String>,
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PipelineStages {
+    stages: Vec<StageRow>,
+    /// When the queue was counted. Null until the first count is done.
+    counted_at: Option<Timestamp>,
+}
+
+impl Operation for ShowPipeline {
+    const ROUTE: Route = Route::get("/pipeline").needs(Needs::Pipeline);
+    type Response = PipelineStages;
+
+    async fn run(self, call: &Call) -> Result<PipelineStages, Failure> {
+        let Self { live: _live } = self;
+        let counts = call.store.queue_counts().await?;
+        let stages = stage_rows(&*call.pipeline()?, counts.as_ref());
+        Ok(PipelineStages { stages, counted_at: counts.map(|counts| counts.at) })
+    }
+}
+
+fn stage_rows(pipeline: &Pipeline, counts: Option<&QueueCounts>) -> Vec<StageRow> {
+    let tallies = counts.map(|counts| &counts.tallies[..]);
+    let names = in_order(pipeline, tallies.unwrap_or_default());
+    names.iter().map(|name| describe(name, pipeline, tallies)).collect()
 }
 
 fn describe(name: &StageName, pipeline: &Pipeline, tallies: Option<&[Tally]>) -> StageRow {

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use pepsi_config::{StageName, choice};
 use pepsi_directory::account::Login;
 use pepsi_operation::{
-    Call, Failure, Input, Many, Needs, Notice, Operation, Part, Route, part, request,
+    Call, Confirm, Failure, Input, Many, Needs, Notice, Operation, Part, Question, Route, part,
+    request,
 };
 use pepsi_pipeline::operator::{Action, Refusal};
 use pepsi_store::QueueId;
@@ -16,8 +17,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::stage_names;
-use crate::change::{ActionReport, Unchanged};
-use crate::describe::QueuedMessage;
+use crate::change::{ActionReport, Forecast, Unchanged};
+use crate::describe::{QueuedMessage, messages};
 use crate::visible::VisibleMail;
 use crate::{AddressFilter, Change, Selection, StatusFilter};
 
@@ -37,7 +38,7 @@ request! {
         pub held: Option<bool>,
         /// An address, an @domain, or <> for the null sender.
         pub from: Option<AddressFilter>,
-        /// An address or an @domain.
+        /// An address or an @domain. An action leaves a message's other recipients alone.
         pub to: Option<AddressFilter>,
         /// The login that submitted it, or with whose mail it is held.
         pub login: Option<Login>,
@@ -117,8 +118,11 @@ impl Operation for List {
         if let Some(visible) = &selection.visible {
             rows.iter_mut().for_each(|row| visible.narrow_row(row));
         }
+        let ids = Vec::from_iter(rows.iter().map(|found| found.row.id));
+        let at_gates = call.store.kept_from_recipients(&ids).await?;
+        let messages = rows.iter().map(|it| QueuedMessage::new(it, at_gates.contains(&it.row.id)));
         Ok(Queue {
-            messages: rows.iter().map(QueuedMessage::from).collect(),
+            messages: messages.collect(),
             next,
             up_to: selection.up_to.unwrap_or(highest),
             stages: stage_names(call)?,
@@ -211,9 +215,41 @@ impl Operation for Act {
     }
 }
 
+impl Confirm for Act {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let action = &self.action()?;
+        let selection = &Selection { visible: VisibleMail::of(call), ..self.filters.into() };
+        check_extent(&call.input, self.all, selection)?;
+        let pipeline = &call.pipeline()?;
+        let change = Change { action, selection, who: &call.who, store: &call.store, pipeline };
+        let _turn = part::SCANS.acquire().await?;
+        let (forecast, up_to) = change.forecast(part::SCAN_TIME).await?;
+        if forecast.messages == 0 && !forecast.is_partial {
+            let reason = forecast.obstacle.unwrap_or("no such message is in the queue now");
+            return Err(Failure::invalid(format!("Nothing was changed: {reason}.")));
+        }
+        let (verb, effect) = match action {
+            Action::Retry => ("Retry", "The next attempt begins now.".into()),
+            Action::Hold => ("Stop", "The mail stays in the queue until it is released.".into()),
+            Action::Release => ("Release", "The mail goes on to its recipients.".into()),
+            Action::Reroute(stage) => ("Reroute", format!("The mail goes to the stage {stage}.")),
+            Action::Bounce(reason) => ("Bounce", format!("The senders are told: {reason}.")),
+            Action::Delete => ("Delete", "The mail is gone for good, and nobody is told.".into()),
+        };
+        let at_least = if forecast.is_partial { "at least " } else { "" };
+        let title = format!(
+            "{verb} {at_least}{}{}?",
+            messages(forecast.messages),
+            filters_in_words(&call.input)
+        );
+        let text = format!("{} {effect}", forecast_in_words(&forecast));
+        Ok(Question::new(title, text, verb).with("up_to", up_to))
+    }
+}
+
 impl Act {
     pub fn action(&self) -> Result<Action, Failure> {
-        let missing = || Failure::invalid("to_stage is missing");
+        let missing = || Failure::invalid("to_stage is missing").at("to_stage");
         Ok(match self.action {
             Verb::Retry => Action::Retry,
             Verb::Hold => Action::Hold,
@@ -245,17 +281,49 @@ fn page_of_the_rest(input: &Input, after: QueueId, up_to: QueueId) -> String {
     format!("/queue?resume=yes&after={after}&up_to={up_to}{filters}")
 }
 
+/// Such as " for @dead.test", so that nobody acts under a filter that they did not mean.
+fn filters_in_words(input: &Input) -> String {
+    let mut words = String::new();
+    for (name, before) in [
+        ("from", " from "),
+        ("to", " for "),
+        ("login", " of the login "),
+        ("stage", " at the stage "),
+        ("status", " with the status "),
+        ("older_than", " older than "),
+        ("held", ", held or stopped: "),
+    ] {
+        if !input.text(name).is_empty() {
+            words.extend([before, input.text(name)]);
+        }
+    }
+    words
+}
+
+pub fn forecast_in_words(forecast: &Forecast) -> String {
+    let recipients =
+        |count| format!("{} recipient{}", number(count), if count == 1 { "" } else { "s" });
+    let mut text = format!("This concerns {}.", recipients(forecast.recipients));
+    if forecast.spared_recipients > 0 {
+        let spared = recipients(forecast.spared_recipients);
+        text += &format!(" It leaves {spared} of the same mail alone.");
+    }
+    if let Some(obstacle) = forecast.obstacle {
+        text += &format!(" It passes over {}: {obstacle}.", messages(forecast.unchanged));
+    }
+    text
+}
+
 pub fn in_words(report: &ActionReport, action: &Action) -> String {
     let verb = match action {
         Action::Retry => "Retrying",
-        Action::Hold => "Held",
+        Action::Hold => "Stopped",
         Action::Release => "Released",
         Action::Reroute(_) => "Rerouted",
         Action::Bounce(_) => "Bounced",
         Action::Delete => "Deleted",
     };
-    let plural = if report.done == 1 { "" } else { "s" };
-    let mut done = format!("{verb} {} message{plural}.", number(report.done));
+    let mut done = format!("{verb} {}.", messages(report.done));
     if report.running > 0 {
         let running = number(report.running);
         done += &format!(" Running: {running}; there it takes effect when the attempt ends.");

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Error, Result, Store, Tally};
+use crate::{Backlog, Error, Result, Store, Tally};
 
 const REST_FACTOR: u32 = 50;
 /// A count that was slow because the database stalled must not stand for hours.
@@ -24,6 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct QueueCounts {
     pub at: Timestamp,
     pub tallies: Vec<Tally>,
+    pub backlogs: Vec<Backlog>,
 }
 
 /// Has the newest count, running or finished.
@@ -42,8 +43,14 @@ impl Store {
     /// [`Store::tallies`], as of a little while ago. None while a slow first count is running.
     pub async fn queue_counts(&self) -> Result<Option<QueueCounts>> {
         let store = self.clone();
-        let work =
-            async move { Ok(QueueCounts { at: store.now(), tallies: store.tallies().await? }) };
+        let work = async move {
+            let at = store.now();
+            Ok(QueueCounts {
+                at,
+                tallies: store.tallies().await?,
+                backlogs: store.backlogs().await?,
+            })
+        };
         self.0.counting.get(Instant::now(), PATIENCE, work.boxed()).await
     }
 }
@@ -97,8 +104,11 @@ mod tests {
     async fn one_count_runs_at_a_time_and_nobody_has_to_wait_for_it() {
         let (counting, start) = (Counting::default(), Instant::now());
         let (much_later, for_ever) = (start + MAX_REST * 10, MAX_REST);
-        let counts =
-            |second| QueueCounts { at: Timestamp::constant(second, 0), tallies: Vec::new() };
+        let counts = |second| QueueCounts {
+            at: Timestamp::constant(second, 0),
+            tallies: Vec::new(),
+            backlogs: Vec::new(),
+        };
         let get = async |now, patience, work| {
             let counts = counting.get(now, patience, work).await;
             counts.map(|counts| counts.map(|it| it.at.as_second()))

@@ -1,5 +1,6 @@
 //! The table `workqueue`: one row for each message in flight.
 
+mod backlog;
 mod claim;
 mod counts;
 mod row;
@@ -8,6 +9,7 @@ mod search;
 mod shared_header;
 mod write;
 
+pub use backlog::Backlog;
 pub use claim::ISOLATED_LANE;
 pub(crate) use counts::Counting;
 pub use counts::QueueCounts;

@@ -80,6 +80,8 @@ choice! {
     }
 }
 
+const SHORT_SUBJECT_CHARS: usize = 200;
+
 /// Only an edit by hand makes a higher version, and raising that could overflow.
 pub(super) const MAX_VERSION: i64 = 1 << 62;
 
@@ -243,6 +245,12 @@ impl Message {
     /// The header that reports, automatic replies and the history may quote.
     pub fn quotable_header(&self) -> &Header {
         self.outer_header.as_ref().unwrap_or(&self.header)
+    }
+
+    /// The start of that header's subject.
+    pub fn short_subject(&self) -> Option<String> {
+        let subject = self.quotable_header().first("Subject")?.decoded();
+        Some(pepsi_mail::clean(String::from_iter(subject.chars().take(SHORT_SUBJECT_CHARS))))
     }
 
     /// The sender before any SRS rewriting, which saves an answer a trip out and back in.

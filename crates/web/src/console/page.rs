@@ -113,6 +113,11 @@ async fn answer(route: PageRoute, call: &mut Call, mut layout: Layout<'_>, here:
     match result {
         Ok(response) => response,
         Err(failure) if is_change => form::again(route, &failure, call, layout, here).await,
+        // A slip in a search or a filter keeps its form too.
+        Err(failure) if failure.field.is_some() => {
+            let path = here.split('?').next().unwrap_or(here);
+            form::again(route, &failure, call, layout, path).await
+        }
         Err(failure) => layout.refuse(&failure),
     }
 }

@@ -5,6 +5,7 @@ mod browser;
 mod forms;
 mod frame;
 mod gates;
+mod history;
 mod keys;
 mod limited;
 mod lists;

@@ -22,7 +22,7 @@ fn nodes_share_their_sessions_and_their_figures() -> TestResult {
     let mut second = node().config(database).config(CONSOLE).start()?;
     first.add_user("root", &["--admin"])?;
     let session = Session { address: second.console_address()?, ..first.log_in("root")? };
-    assert!(session.page("/overview")?.contains("relay-to-smarthost"));
+    assert!(session.page("/pipeline")?.contains("relay-to-smarthost"));
 
     first.send("ada@example.org", &["bo@far.test", "cy@far.test"], "Subject: one\n\n")?;
     second.send("ada@example.org", &["di@far.test"], "Subject: two\n\n")?;

@@ -16,7 +16,11 @@ const HOLDING: &str = "
 ";
 const HELLO: &str = "Message-ID: <one@example.org>\nSubject: hello\n\nA secret body.\n";
 
-on_both_engines!(the_api_lists_changes_and_traces, bulk_work_goes_on_where_it_stopped);
+on_both_engines!(
+    the_api_lists_changes_and_traces,
+    an_action_keeps_to_the_filtered_recipients,
+    bulk_work_goes_on_where_it_stopped
+);
 
 /// With one held message for each of `recipients`.
 fn start(
@@ -76,10 +80,38 @@ fn the_api_lists_changes_and_traces(engine: Engine) -> TestResult {
     assert_eq!(ids(&api.get("/search?q=CY@far.test")?), [all[1]]);
     assert_eq!(site::whole_column(&api, "/search?q=one@example.org&", "messages", "id")?.len(), 3);
     let page = server.log_in("root")?.page("/search?q=one@example.org&limit=2")?;
-    assert!(page.contains(&format!("after={}\" rel=\"next\"", all[1])), "{page}");
+    assert!(page.contains("rel=\"next\""), "{page}");
     let story = api.get(&format!("/messages/{}", all[1]))?;
     assert!(story["events"].to_string().contains("delete by root with the token root"));
     assert_eq!(api.send("GET", "/messages/999", &Value::Null)?.0, 404);
+    Ok(())
+}
+
+fn an_action_keeps_to_the_filtered_recipients(engine: Engine) -> TestResult {
+    let remote = FakeMx::start()?;
+    let (server, _) = start(engine, &remote, &[])?;
+    let to = ["boss@customer.test", "x@dead.test", "y@gone.test", "z@soon.test"];
+    let id = server.send("ada@example.org", &to, HELLO)?;
+    server.wait_for_row(|row| row.status == "paused")?;
+    assert_eq!(
+        server.run(&["queue", "delete", "--to", "@dead.test", "--dry-run"])?,
+        "1 message to delete. This concerns 1 recipient. It leaves 3 recipients of the same mail alone.\n"
+    );
+    assert_eq!(server.run(&["queue", "delete", "--to", "@dead.test"])?, "delete: 1 message\n");
+    server.run(&["queue", "release", "--to", "z@soon.test"])?;
+    assert_eq!(remote.next_message()?.rcpt_to, ["z@soon.test"]);
+    server.api("root")?.post("/queue/bounce", &json!({ "id": id, "to": "gone.test" }))?;
+    let report = remote.next_message()?.mail.text().into_owned();
+    assert!(report.contains("y@gone.test") && !report.contains("boss@"), "{report}");
+    server.wait_for_queue(|rows| rows.len() == 1)?;
+    let left = &server.queue()?[0];
+    assert_eq!((&left.id, &left.json["rcpt_to"]), (&id, &json!(["boss@customer.test"])));
+    let trace = server.run(&["trace", &id])?;
+    for (to, outcome) in to.iter().zip(["stopped", "deleted", "bounced", "delivered"]) {
+        assert!(trace.contains(&format!("  to <{to}>: {outcome}")), "{trace}");
+    }
+    server.run(&["queue", "release", &id])?;
+    assert_eq!(remote.next_message()?.rcpt_to, ["boss@customer.test"]);
     Ok(())
 }
 
@@ -89,8 +121,10 @@ fn bulk_work_goes_on_where_it_stopped(engine: Engine) -> TestResult {
     let late = server.send("ada@example.org", &["bo@far.test"], HELLO)?;
     let up_to = all[202].to_string();
 
-    let answer =
-        root.post("/queue/delete", &[("all", "yes"), ("up_to", &up_to), ("limit", "1")])?;
+    let answer = root.post(
+        "/queue/delete",
+        &[("all", "yes"), ("up_to", &up_to), ("limit", "1"), ("form_confirmed", "yes")],
+    )?;
     let (rest, after) = (root.page(&answer.header("Location"))?, all[199].to_string());
     assert!(rest.contains("repeat the action") && rest.contains(&format!("value=\"{after}\"")));
     let form = [("all", "yes"), ("up_to", &up_to), ("after", &after)];
@@ -104,7 +138,7 @@ fn bulk_work_goes_on_where_it_stopped(engine: Engine) -> TestResult {
 fn ticked_messages_that_remain_do_not_turn_into_all() -> TestResult {
     let (server, all) = start(Engine::default(), &FakeMx::start()?, &["bo@far.test"; 203])?;
     let ticked = Vec::from_iter(all[..202].iter().map(i64::to_string));
-    let mut form = vec![("limit", "1"), ("back", "/queue")];
+    let mut form = vec![("limit", "1"), ("back", "/queue"), ("form_confirmed", "yes")];
     form.extend(ticked.iter().map(|id| ("id", id.as_str())));
     let answer = server.log_in("root")?.post("/queue/delete", &form)?;
     assert_eq!(answer.header("Location"), "/queue");
@@ -126,7 +160,9 @@ fn deferred_mail_is_held_retried_and_rerouted() -> TestResult {
     remote.behave();
 
     let root = server.log_in("root")?;
-    assert_eq!(root.submit("/queue/hold", &[("id", &kept)])?, "Held 1 message.");
+    assert_eq!(root.submit("/queue/hold", &[("id", &kept)])?, "Stopped 1 message.");
+    assert!(root.post("/queue/retry", &[("id", &kept)])?.text().contains("only a release"));
+    assert!(server.run_failing(&["queue", "retry", &kept])?.contains("only a release"));
     assert_eq!(root.submit("/queue/retry", &[("all", "yes")])?, "Retrying 1 message.");
     assert_eq!(remote.next_message()?.rcpt_to, ["cy@far.test"]);
     let form = [("id", kept.as_str()), ("stage", "init"), ("to_stage", "other")];
@@ -141,7 +177,7 @@ fn only_operators_see_mail_and_never_its_content() -> TestResult {
     server.add_user("ada", &[])?;
     let (ada, token, root) = (server.log_in("ada")?, server.api("ada")?, server.log_in("root")?);
     let message = format!("/messages/{}", all[0]);
-    for path in ["/overview", "/queue", "/search?q=bo@far.test", &message] {
+    for path in ["/overview", "/pipeline", "/queue", "/search?q=bo@far.test", &message] {
         assert_eq!((ada.get(path)?.status, token.send("GET", path, &Value::Null)?.0), (403, 403));
         assert!(!root.page(path)?.contains("secret body"));
     }

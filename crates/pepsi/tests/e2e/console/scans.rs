@@ -1,13 +1,10 @@
 //! What the console and the commands do to a long queue, one step at a time.
 
-use std::time::Duration;
-
 use pepsi_config::{ConfigFile, Value};
 use pepsi_pipeline::Pipeline;
 use pepsi_pipeline::operator::Action;
-use pepsi_queue::trace::Search;
 use pepsi_queue::{ActionReport, Change, Selection, StatusFilter};
-use pepsi_store::{QueueId, Store};
+use pepsi_store::Store;
 use tokio::runtime::Runtime;
 
 use crate::support::*;
@@ -43,9 +40,7 @@ fn a_scan_goes_in_bounded_steps_and_misses_nothing(engine: Engine) -> TestResult
                   body_id, body_size, body_8bit, body_shared, mail_from, rcpt_to, state, header";
     server.sql(&format!(
         "{ids} INSERT INTO workqueue (id, {copied}) SELECT n, {copied} FROM ids, workqueue;
-         UPDATE workqueue SET status = 'failed' WHERE id IN (10000, 10001);
-         {ids} INSERT INTO history (queue_id, version, at, terms, events)
-         SELECT n, 0, 0, CASE WHEN n < 4 THEN '\nbo@far.test\n' ELSE '' END, '[]' FROM ids"
+         UPDATE workqueue SET status = 'failed' WHERE id IN (10000, 10001)"
     ))?;
     Runtime::new()?.block_on(async {
         let ((_, store), selection) = (open(&server).await?, failed()?);
@@ -54,13 +49,6 @@ fn a_scan_goes_in_bounded_steps_and_misses_nothing(engine: Engine) -> TestResult
             steps.push(Vec::from_iter(rows.iter().map(|found| found.row.id.0)));
         }
         assert_eq!(steps, [[10_000], [10_001]]);
-
-        let hasty =
-            Search { text: "bo@far.test", before: None, limit: 9, patience: Duration::ZERO };
-        let (found, before) = hasty.run(&store).await?;
-        assert_eq!(found, [QueueId(3)]);
-        let rest = Search { before, patience: Duration::MAX, ..hasty }.run(&store).await?;
-        assert_eq!(rest, (vec![QueueId(2), QueueId(1)], None));
         Ok(())
     })
 }

@@ -9,13 +9,14 @@ use clap::Subcommand;
 use pepsi_config::{StageName, Value};
 use pepsi_directory::account::Login;
 use pepsi_operation::progress::Progress;
-use pepsi_operation::{Installation, Many, Needs, Operation, Run, say};
+use pepsi_operation::{Call, Installation, Many, Needs, Operation, Run, part, say};
 use pepsi_pipeline::operator::Action;
 use pepsi_store::{ListedRow, QueueId, Store};
 
 use crate::change::{ActionReport, Unchanged};
-use crate::operations::queue::{Act, Acted, Filters, Verb, in_words};
-use crate::{AddressFilter, StatusFilter};
+use crate::describe::messages;
+use crate::operations::queue::{Act, Acted, Filters, Verb, forecast_in_words, in_words};
+use crate::{AddressFilter, Change, StatusFilter};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -46,15 +47,15 @@ pub enum Command {
         json: bool,
     },
     /// Run messages through their stage again now
-    Retry(Flags),
+    Retry(ActionFlags),
     /// Keep messages where they are until they are released
-    Hold(Flags),
+    Hold(ActionFlags),
     /// Let held messages go on
-    Release(Flags),
+    Release(ActionFlags),
     /// Move messages to another stage
     Reroute {
         #[command(flatten)]
-        flags: Flags,
+        flags: ActionFlags,
         /// The stage that they go to
         #[arg(long, value_name = "STAGE", value_parser = StageName::from_text)]
         to_stage: StageName,
@@ -62,13 +63,22 @@ pub enum Command {
     /// Return messages to their senders
     Bounce {
         #[command(flatten)]
-        flags: Flags,
+        flags: ActionFlags,
         /// What the senders are told
         #[arg(long, default_value = Action::USUAL_REASON)]
         reason: String,
     },
     /// Remove messages for good, and tell nobody
-    Delete(Flags),
+    Delete(ActionFlags),
+}
+
+#[derive(clap::Args)]
+pub struct ActionFlags {
+    #[command(flatten)]
+    flags: Flags,
+    /// Only say how many messages and recipients it would concern
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -90,7 +100,7 @@ pub struct Flags {
     /// Only messages from this address, this @domain, or <>
     #[arg(long, value_name = "SENDER", value_parser = AddressFilter::from_text)]
     from: Option<AddressFilter>,
-    /// Only messages with a recipient that is this address or at this @domain
+    /// Only this address or @domain. An action leaves a message's other recipients alone
     #[arg(long, value_name = "RECIPIENT", value_parser = AddressFilter::from_text)]
     to: Option<AddressFilter>,
     /// Only messages that this login submitted, or that are held with its mail
@@ -150,7 +160,9 @@ impl Flags {
         }
         Ok(())
     }
+}
 
+impl ActionFlags {
     async fn act(
         &self,
         installation: &Installation,
@@ -158,22 +170,31 @@ impl Flags {
         to_stage: Option<StageName>,
         reason: Option<String>,
     ) -> Result<()> {
-        ensure!(*self != Self::default(), "say what to {action}: ids, filters, or --all");
+        let flags = &self.flags;
+        ensure!(*flags != Flags::default(), "say what to {action}: ids, filters, or --all");
         let call = installation.call(Needs::Pipeline).await?;
-        self.check_ids(&call.store).await?;
+        flags.check_ids(&call.store).await?;
+        let request = |filters| Act {
+            action,
+            filters,
+            all: flags.ids.is_empty(),
+            // One slice at a time, so that progress and refusals are shown as they come.
+            limit: Some(0),
+            to_stage: to_stage.clone(),
+            reason: reason.clone(),
+        };
+        if self.dry_run || flags.ids.is_empty() {
+            let text = forecast(request(flags.filters()), &call, self.dry_run).await?;
+            if self.dry_run {
+                return Ok(say!("{text}")?);
+            }
+            eprintln!("pepsi: {text}");
+        }
         let mut progress = Progress::new(action.as_str(), None);
         let mut total = ActionReport::default();
-        let mut filters = self.filters();
+        let mut filters = flags.filters();
         loop {
-            let request = Act {
-                action,
-                filters,
-                all: self.ids.is_empty(),
-                // One slice at a time, so that progress and refusals are shown as they come.
-                limit: Some(0),
-                to_stage: to_stage.clone(),
-                reason: reason.clone(),
-            };
+            let request = request(filters);
             let done = request.action()?;
             let Acted { report, next, up_to, .. } = request.run(&call).await?;
             progress.advance(report.done as usize + report.refusals.len());
@@ -188,7 +209,7 @@ impl Flags {
                 call.log_change(Act::ROUTE.path, &in_words(&total, &done)).await;
                 break;
             }
-            filters = Filters { after: next, up_to: Some(up_to), ..self.filters() };
+            filters = Filters { after: next, up_to: Some(up_to), ..flags.filters() };
         }
         drop(progress);
         let ActionReport { done, running, refused, .. } = total;
@@ -199,6 +220,19 @@ impl Flags {
         ensure!(refused == 0, "{refused} left unchanged");
         Ok(())
     }
+}
+
+/// Before an action, the count of a long queue is cut short.
+async fn forecast(request: Act, call: &Call, is_whole: bool) -> Result<String> {
+    let action = &request.action()?;
+    let selection = &request.filters.into();
+    let pipeline = &call.pipeline()?;
+    let change = Change { action, selection, who: &call.who, store: &call.store, pipeline };
+    let (forecast, _) =
+        change.forecast(if is_whole { Duration::MAX } else { part::SCAN_TIME }).await?;
+    let at_least = if forecast.is_partial { "at least " } else { "" };
+    let count = messages(forecast.messages);
+    Ok(format!("{at_least}{count} to {}. {}", action.name(), forecast_in_words(&forecast)))
 }
 
 async fn find(store: &Store, id: QueueId) -> Result<ListedRow> {

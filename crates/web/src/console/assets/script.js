@@ -30,6 +30,18 @@ addEventListener("DOMContentLoaded", () => {
   const warning = document.getElementById("stale");
   if (warning) keepFresh(warning);
 
+  const offset = document.getElementById("utc-offset");
+  if (offset) offset.value = -new Date().getTimezoneOffset();
+
+  // An action heeds the filter as it stands in the boxes, whether or not Filter was pressed.
+  const actions = document.getElementById("queue-actions");
+  actions?.addEventListener("formdata", ({ formData }) => {
+    for (const [name, value] of new FormData(document.getElementById("queue-filter"))) {
+      if (value.trim()) formData.set(name, value);
+      else formData.delete(name);
+    }
+  });
+
   const tickAll = document.getElementById("tick-all");
   if (tickAll) {
     tickAll.hidden = false;

@@ -1,6 +1,9 @@
 //! What happened to each message. It is written with the commits that happen anyway, outlives the
 //! queue row, and holds nothing of the body.
 
+mod index;
+mod term;
+
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
@@ -8,11 +11,13 @@ use jiff::Timestamp;
 use pepsi_mail::{Address, Envelope, Header, clean};
 use serde::{Deserialize, Serialize};
 
+pub use self::index::{Query, Sought};
+pub use self::term::{Role, Term, normal_form};
 use crate::sql::Bulk;
 use crate::{QueueId, Record, Result, Store, Transaction, Value, sql};
 
 const PRUNE_SLICE: usize = 500;
-/// One step of a search or of pruning looks at so many queue ids.
+/// One step of pruning looks at so many queue ids.
 const STRETCH: i64 = 10_000;
 /// How far back a search goes that a stranger's mail can cause.
 const RECENT_SUBMISSIONS: usize = 1000;
@@ -25,6 +30,15 @@ pub struct Entry {
     /// In a row's first entry: the row that it was split from or made for.
     pub parent: Option<QueueId>,
     pub events: Vec<Event>,
+}
+
+/// All entries of one row.
+#[derive(Default)]
+pub struct RowHistory {
+    pub parent: Option<QueueId>,
+    pub events: Vec<Event>,
+    /// In their [`normal_form`]. A row that became a report has had two.
+    pub message_ids: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -46,6 +60,15 @@ pub struct Event {
     /// In a message's first event: it came from an authenticated session.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub submitted: bool,
+    /// In a message's first event: the address in its From, if that is not the sender.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<Address>,
+    /// At the first attempt to deliver it: the subject as it left, and so after any encryption.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// In a delivery: why it went as junk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub junk: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +115,12 @@ impl Event {
         Self { to: recipients.into_iter().cloned().collect(), ..self }
     }
 
+    /// Names the author, unless that is the sender whom the event names.
+    pub fn with_author(self, header: &Header) -> Self {
+        let is_other = |author: &Address| self.from.as_deref() != Some(author.as_str());
+        Self { author: header.author().filter(is_other), ..self }
+    }
+
     /// Names the sender and all recipients.
     pub fn with_envelope(self, envelope: &Envelope) -> Self {
         Self { from: Some(envelope.mail_from().to_owned()), ..self.to(envelope.addresses()) }
@@ -119,20 +148,15 @@ impl Transaction {
     /// Adds an entry, to be found by the addresses in its events and the Message-ID in `header`.
     pub fn record(&mut self, entry: &Entry, header: Option<&Header>) {
         let Some(last) = entry.events.last() else { return };
-        let mut terms = String::from("\n");
-        let mut add = |term: &str| terms.extend([term, "\n"]);
         let mut submitter = None;
         for event in &entry.events {
             self.traffic.count(event);
-            if let Some(from) = &event.from {
-                let sender = from.parse::<Address>().ok();
-                add(&sender.as_ref().map_or_else(|| from.to_lowercase(), Address::canonical));
-                submitter = submitter.or(sender.filter(|_| event.submitted));
+            if let Some(from) = event.from.as_ref().filter(|_| event.submitted) {
+                submitter = submitter.or(from.parse::<Address>().ok());
             }
-            event.to.iter().for_each(|recipient| add(&recipient.canonical()));
         }
         let message_id = header.and_then(Header::message_id);
-        message_id.iter().for_each(|id| add(&search_term(id)));
+        let terms = term::column(&entry.events, message_id.as_deref());
         let (submitter, message_id) = submitter.map(|it| it.mailbox()).zip(message_id).unzip();
         let insert = sql!(
             "INSERT INTO history
@@ -148,11 +172,8 @@ impl Transaction {
             message_id,
         );
         self.push(insert.in_bulk(&INSERT));
+        self.push(index::add_unindexed(entry));
     }
-}
-
-fn search_term(text: &str) -> String {
-    text.parse::<Address>().map_or_else(|_| text.to_lowercase(), |address| address.canonical())
 }
 
 impl Store {
@@ -169,6 +190,24 @@ impl Store {
             })
         };
         self.query(sql!(select, id)).await?.into_iter().map(read).collect()
+    }
+
+    pub async fn row_history(&self, id: QueueId) -> Result<RowHistory> {
+        let select =
+            "SELECT parent_id, terms, events FROM history WHERE queue_id = $1 ORDER BY version";
+        let mut history = RowHistory::default();
+        for mut record in self.query(sql!(select, id)).await? {
+            history.parent = history.parent.or(record.take()?);
+            let column: String = record.take()?;
+            let events: Vec<Event> = record.take_json()?;
+            for Term { text, role } in Term::of_entry(&events, &column) {
+                if role == Role::MessageId && !history.message_ids.contains(&text) {
+                    history.message_ids.push(text);
+                }
+            }
+            history.events.extend(events);
+        }
+        Ok(history)
     }
 
     /// Whether this row is a submitted message, or was split from one or made for one.
@@ -191,32 +230,10 @@ impl Store {
         Ok(BTreeSet::from_iter(children).into_iter().collect())
     }
 
-    /// One step of a search for a Message-ID, an address, or any address at an `@domain`: the newest
-    /// matches among some ids below `before`, and the `before` of the next step, if one remains.
-    ///
-    /// This reads the history from its end rather than an index, which every message would pay for.
-    pub async fn search_history(
-        &self,
-        text: &str,
-        before: QueueId,
-        limit: usize,
-    ) -> Result<(Vec<QueueId>, Option<QueueId>)> {
-        let newest = "SELECT queue_id FROM history WHERE queue_id < $1 ORDER BY 1 DESC LIMIT 1";
-        let Some(last) = self.query_column::<QueueId>(sql!(newest, before)).await?.pop() else {
-            return Ok((Vec::new(), None));
-        };
-        let first = QueueId(last.0.saturating_sub(STRETCH - 1));
-        let text = text.trim().trim_start_matches('<').trim_end_matches('>');
-        let pattern = match text.strip_prefix('@').map(str::parse::<pepsi_mail::Domain>) {
-            Some(Ok(domain)) => format!("%@{}\n%", escape_like(&domain)),
-            _ => format!("%\n{}\n%", escape_like(&search_term(text))),
-        };
-        let select = "SELECT DISTINCT queue_id FROM history
-                      WHERE queue_id BETWEEN $1 AND $2 AND terms LIKE $3 ESCAPE '!'
-                      ORDER BY queue_id DESC LIMIT $4";
-        let found = self.query_column(sql!(select, first, last, pattern, limit)).await?;
-        let next = found.last().copied().filter(|_| found.len() == limit).unwrap_or(first);
-        Ok((found, Some(next)))
+    /// Up to `limit` of those.
+    pub async fn some_children(&self, id: QueueId, limit: usize) -> Result<Vec<QueueId>> {
+        let select = "SELECT queue_id FROM history WHERE parent_id = $1 LIMIT $2";
+        self.query_column(sql!(select, id, limit)).await
     }
 
     /// The Message-IDs that an [`Address::mailbox`] submitted: as `row`, or without one, recently.
@@ -242,14 +259,13 @@ impl Store {
             last = QueueId(first.0.saturating_add(STRETCH - 1));
             let old: Vec<QueueId> = self.query_column(sql!(find, first, last, cutoff)).await?;
             for slice in old.chunks(PRUNE_SLICE) {
+                self.unindex(slice).await?;
                 let delete = |&id: &QueueId| sql!("DELETE FROM history WHERE queue_id = $1", id);
                 self.commit(Transaction::from_iter(slice.iter().map(delete))).await?;
             }
         }
-        Ok(())
+        let empty_hours = "DELETE FROM history_hour
+            WHERE last_id < (SELECT MIN(queue_id) FROM history)";
+        self.execute(sql!(empty_hours)).await.map(drop)
     }
-}
-
-fn escape_like(text: &str) -> String {
-    text.replace('!', "!!").replace('%', "!%").replace('_', "!_")
 }
