@@ -72,6 +72,7 @@ class Node(Daemon):
         file = self._folder / "members"
         file.write_text("\n".join(members))
         self.command("list", "create", address)
+        self.command("list", "set", address, "leave_footer", "no")
         self.command("list", "import", address, file)
 
     def start(self, *, wait: bool = True) -> None:

@@ -7,6 +7,7 @@ pub mod list;
 mod operations;
 mod pages;
 mod stages;
+mod words;
 
 use pepsi_directory::belongings::Keeper;
 use pepsi_directory::subjects::{Lists, Notifier};
@@ -27,4 +28,5 @@ pub fn register(registry: &mut Registry) {
     operations::register(registry);
     registry.add(console::PAGES);
     registry.add(pages::PAGES);
+    registry.add(words::WORDS);
 }

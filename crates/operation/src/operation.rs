@@ -28,7 +28,7 @@ pub trait Operation: Request + Send + 'static {
         async move {
             call.read_managed().await?;
             let response = self.run(call).await?;
-            if Self::ROUTE.is_change {
+            if Self::ROUTE.is_change && !Self::ROUTE.is_preview {
                 let object = serde_json::to_value(&response)?;
                 let summary = object["notice"].as_str().unwrap_or(Self::SUMMARY.trim());
                 call.log_change(Self::ROUTE.path, summary).await;
@@ -48,6 +48,7 @@ pub struct Route {
     /// `{name}` in it stands for the parameter of that name.
     pub path: &'static str,
     pub is_change: bool,
+    pub is_preview: bool,
     pub is_for_users: bool,
     pub is_for_domains: bool,
     pub needs: Needs,
@@ -76,6 +77,7 @@ impl Route {
         Self {
             path,
             is_change: false,
+            is_preview: false,
             is_for_users: false,
             is_for_domains: false,
             needs: Needs::Store,
@@ -84,6 +86,11 @@ impl Route {
 
     pub const fn post(path: &'static str) -> Self {
         Self { is_change: true, ..Self::get(path) }
+    }
+
+    /// Posted like a change, since its input is large, but it is none and is not logged.
+    pub const fn preview(path: &'static str) -> Self {
+        Self { is_preview: true, ..Self::post(path) }
     }
 
     /// Opens it to every account, so it must keep to what is the caller's own: see [`Call::owner`].

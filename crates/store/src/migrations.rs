@@ -143,6 +143,7 @@ const MIGRATIONS: &[Migration] = &[
         table("history_hour").not_for_explain(),
         table("history_start").expiring("address").not_for_explain()
     ),
+    migration!("0047_list_archive", table("list_archive_post").expiring("id").not_for_explain()),
 ];
 
 pub(crate) fn tables() -> impl Iterator<Item = &'static Table> {

@@ -40,6 +40,16 @@ impl Transaction {
         self.wake_dispatchers();
     }
 
+    /// Requeues a row that an operator has stopped, unless it has left `stage`.
+    pub fn resume_stopped(&mut self, id: QueueId, stage: &str) {
+        let requeue = format!(
+            "{WAKE}, hold = NULL WHERE id = $1 AND stage = $2 AND status = 'paused'
+             AND hold = 'operator'"
+        );
+        self.push(sql!(requeue, id, stage));
+        self.wake_dispatchers();
+    }
+
     /// Lets rows wait for a settled key again.
     pub fn reopen(&mut self, key: &str, now: Timestamp) {
         self.set_settled(key, false, now);

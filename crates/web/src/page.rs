@@ -110,6 +110,7 @@ impl Page {
 /// A page that says why there is no other. Any error converts to one, and only the log has its cause.
 pub struct Refusal {
     status: StatusCode,
+    title: Option<&'static str>,
     text: &'static str,
 }
 
@@ -119,7 +120,12 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "Something went wrong here. Try again later.");
 
     pub const fn new(status: StatusCode, text: &'static str) -> Self {
-        Self { status, text }
+        Self { status, title: None, text }
+    }
+
+    /// Otherwise its title is the name of its status.
+    pub const fn titled(self, title: &'static str) -> Self {
+        Self { title: Some(title), ..self }
     }
 }
 
@@ -132,7 +138,8 @@ impl<E: std::error::Error> From<E> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let variables = json!({ "title": self.status.canonical_reason(), "text": self.text });
+        let title = self.title.or(self.status.canonical_reason());
+        let variables = json!({ "title": title, "text": self.text });
         (self.status, Page("refusal", variables)).into_response()
     }
 }

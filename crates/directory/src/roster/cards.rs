@@ -143,6 +143,7 @@ impl Card {
             cells: address.map(|address| vec![address]),
             name: Some(name.clone()).filter(|name| !name.is_empty()),
             columns: self.columns.clone(),
+            row: Vec::new(),
         };
         self.addresses.into_iter().map(item).collect()
     }

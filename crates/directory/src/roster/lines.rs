@@ -4,8 +4,12 @@ use super::{Item, cell};
 
 pub(super) fn read(text: &str) -> Vec<Item> {
     let mut items = Vec::new();
-    for (text, line) in text.lines().map(str::trim).zip(1..) {
-        let cells = cells_of(text);
+    for (text, line) in text.lines().zip(1..) {
+        // A tab at the start follows an empty cell.
+        let mut row = vec![String::new(); text.len() - text.trim_start_matches('\t').len()];
+        let text = text.trim();
+        row.extend(cells_of(text));
+        let cells = Vec::from_iter(row.iter().filter(|cell| !cell.is_empty()).cloned());
         let is_title = items.is_empty() && !cells.iter().any(|it| resembles_an_address(it));
         if cells.is_empty() || is_title {
             continue;
@@ -23,12 +27,12 @@ pub(super) fn read(text: &str) -> Vec<Item> {
             true => Err("there is no address on this line".into()),
             false => Ok(addresses),
         };
-        items.push(Item { line, cells, name, columns });
+        items.push(Item { line, cells, name, columns, row });
     }
     items
 }
 
-/// Those that are not empty, up to a comment.
+/// Up to a comment.
 fn cells_of(line: &str) -> Vec<String> {
     let after_address = line.find('@').unwrap_or(line.len());
     let comment = [" #", "\t#"].iter().filter_map(|mark| line[after_address..].find(mark)).min();
@@ -43,7 +47,7 @@ fn cells_of(line: &str) -> Vec<String> {
         cells => cells,
     };
     let unquoted = |cell| cell::unquoted(cell).replace("\"\"", "\"");
-    cells.into_iter().map(unquoted).filter(|cell| !cell.is_empty()).collect()
+    cells.into_iter().map(unquoted).collect()
 }
 
 fn is_named_mailbox(line: &str) -> bool {

@@ -6,12 +6,14 @@
 
 mod cards;
 mod cell;
+mod choice;
 mod lines;
 mod table;
 
 use std::path::Path;
 
 pub use cell::{as_text, mailboxes};
+pub use choice::{ColumnChoice, ColumnDoubt, FileColumn, Sheet};
 use pepsi_config::{Problem, Problems, Value, file, text};
 use pepsi_mail::Address;
 
@@ -51,6 +53,8 @@ struct Item {
     cells: Result<Vec<String>, String>,
     name: Option<String>,
     columns: Vec<(String, String)>,
+    /// All its cells, in their places.
+    row: Vec<String>,
 }
 
 pub fn read(path: &Path) -> Result<Vec<Listed>, Problems> {
@@ -62,9 +66,11 @@ pub fn read_with<T>(
     path: &Path,
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> Result<Vec<Listed<T>>, Problems> {
-    let bytes = file::read(path)
-        .map_err(|error| Problem::in_file(path, format!("cannot be read: {error}")))?;
-    read_bytes(path, &bytes, parse)
+    read_bytes(path, &bytes_of(path)?, parse)
+}
+
+pub fn bytes_of(path: &Path) -> Result<Vec<u8>, Problem> {
+    file::read(path).map_err(|error| Problem::in_file(path, format!("cannot be read: {error}")))
 }
 
 pub fn read_bytes<T>(
@@ -72,21 +78,44 @@ pub fn read_bytes<T>(
     bytes: &[u8],
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> Result<Vec<Listed<T>>, Problems> {
+    sheet(path, bytes)?.listed_with(parse)
+}
+
+/// For a caller who lets people choose the columns.
+pub fn sheet<'a>(path: &'a Path, bytes: &[u8]) -> Result<Sheet<'a>, Problems> {
     if let Some((_, advice)) = OTHER_FORMATS.iter().find(|(start, _)| bytes.starts_with(start)) {
         return Err(Problem::in_file(path, *advice).into());
     }
     let text = text::decode(bytes);
-    let (mut listed, mut faults) = (Vec::new(), Vec::new());
-    let items = cards::read(&text).or_else(|| table::read(&text));
-    for item in items.unwrap_or_else(|| lines::read(&text)) {
-        if let Err(reason) = item.add_to(&mut listed, &parse) {
-            faults.push(Problem::at(path, item.line, reason));
+    Ok(if let Some(items) = cards::read(&text) {
+        Sheet { path, items, table: None }
+    } else if let Some((table, items)) = table::read(&text) {
+        Sheet { path, items, table: Some(table) }
+    } else {
+        Sheet { path, items: lines::read(&text), table: None }
+    })
+}
+
+impl<'a> Sheet<'a> {
+    pub fn path(&self) -> &'a Path {
+        self.path
+    }
+
+    fn listed_with<T>(
+        &self,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Vec<Listed<T>>, Problems> {
+        let (mut listed, mut faults) = (Vec::new(), Vec::new());
+        for item in &self.items {
+            if let Err(reason) = item.add_to(&mut listed, &parse) {
+                faults.push(Problem::at(self.path, item.line, reason));
+            }
         }
+        if faults.is_empty() && listed.is_empty() {
+            faults.push(Problem::in_file(self.path, "there is no address in this file"));
+        }
+        first_problems(faults).or(listed)
     }
-    if faults.is_empty() && listed.is_empty() {
-        faults.push(Problem::in_file(path, "there is no address in this file"));
-    }
-    first_problems(faults).or(listed)
 }
 
 /// As many as are worth reading.
@@ -103,7 +132,7 @@ pub fn first_problems(mut faults: Vec<Problem>) -> Problems {
 
 impl Item {
     fn faulty(line: usize, reason: &str) -> Self {
-        Self { line, cells: Err(reason.into()), name: None, columns: Vec::new() }
+        Self { line, cells: Err(reason.into()), name: None, columns: Vec::new(), row: Vec::new() }
     }
 
     fn add_to<T>(

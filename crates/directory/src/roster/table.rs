@@ -29,15 +29,15 @@ struct Record {
     has_open_quote: bool,
 }
 
-struct Table {
-    headings: Vec<String>,
+pub(super) struct Table {
+    pub headings: Vec<String>,
     /// The letters of each heading.
     keys: Vec<String>,
-    address_columns: Vec<usize>,
+    pub address_columns: Vec<usize>,
 }
 
 /// `None` if the text has no such headings.
-pub(super) fn read(text: &str) -> Option<Vec<Item>> {
+pub(super) fn read(text: &str) -> Option<(Table, Vec<Item>)> {
     let candidates = cell::SEPARATORS.into_iter().flat_map(|separator| {
         let first = records(text, separator).take(TITLE_ROWS).enumerate();
         first.map(move |(index, record)| (record.width_as_headings(), separator, index))
@@ -52,7 +52,8 @@ pub(super) fn read(text: &str) -> Option<Vec<Item>> {
         return None;
     }
     let rows = rows.iter().filter(|row| row.cells != headings.cells && !row.is_comment());
-    Some(rows.map(|row| table.item(row)).collect())
+    let items = rows.map(|row| table.item(row)).collect();
+    Some((table, items))
 }
 
 fn records(text: &str, separator: char) -> impl Iterator<Item = Record> {
@@ -129,7 +130,7 @@ impl Table {
         } else {
             Ok(addresses)
         };
-        Item { line: row.line, cells, name: self.name(row), columns }
+        Item { line: row.line, cells, name: self.name(row), columns, row: row.cells.clone() }
     }
 
     fn name(&self, row: &Record) -> Option<String> {

@@ -1,5 +1,6 @@
 //! `pepsi list`: mailing lists, their settings, their members and their held posts.
 
+mod archive;
 mod held;
 mod show;
 
@@ -9,11 +10,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Subcommand;
 use pepsi_config::Value;
+use pepsi_directory::roster::ColumnChoice;
 use pepsi_mail::Address;
-use pepsi_operation::{Clearable, Installation, Needs, Operation, Run, privileges, progress, say};
+use pepsi_operation::{
+    Clearable, Installation, Many, Needs, Operation, Run, privileges, progress, say,
+};
 
 use crate::list::{Delivery, Member, member, transfer};
-use crate::operations::{Configure, Create, Delete, managed_list, members};
+use crate::operations::{Configure, Create, Delete, import, managed_list, members};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -23,7 +27,7 @@ pub enum Command {
         #[arg(value_parser = Address::from_text)]
         list: Address,
     },
-    /// Delete a list and its members; its archive stays
+    /// Delete a list with its members, its web archive and what waits for it; its Maildir stays
     Delete {
         #[arg(value_parser = Address::from_text)]
         list: Address,
@@ -81,8 +85,19 @@ pub enum Command {
         #[command(flatten)]
         settings: MemberSettings,
     },
-    /// Remove a member
-    Remove(Who),
+    /// Remove members
+    Remove {
+        #[arg(value_parser = Address::from_text)]
+        list: Address,
+        #[arg(value_parser = Address::from_text, required_unless_present = "file")]
+        member: Vec<Address>,
+        /// Also all who are in this file, in any format that import takes
+        #[arg(long)]
+        file: Option<PathBuf>,
+        /// The heading or the number of a column with their addresses; may be repeated
+        #[arg(long, value_name = "COLUMN", requires = "file")]
+        address_column: Vec<String>,
+    },
     /// Add the members in a file, without asking them; those who are on the list stay as they are
     Import {
         #[arg(value_parser = Address::from_text)]
@@ -92,6 +107,15 @@ pub enum Command {
         /// each, digest or paused, whatever the file says
         #[arg(long, value_parser = Delivery::from_text)]
         delivery: Option<Delivery>,
+        /// The heading or the number of a column with their addresses; may be repeated
+        #[arg(long, value_name = "COLUMN")]
+        address_column: Vec<String>,
+        /// The same for their names, or none
+        #[arg(long, value_name = "COLUMN")]
+        name_column: Vec<String>,
+        /// Print the people in the file as CSV, and add nobody
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Print the members as CSV
     Export {
@@ -100,6 +124,8 @@ pub enum Command {
     },
     #[command(flatten)]
     Held(held::Command),
+    #[command(flatten)]
+    Archive(archive::Command),
 }
 
 #[derive(clap::Args)]
@@ -126,7 +152,7 @@ pub struct MemberSettings {
 impl Run for Command {
     async fn run(self, installation: &Installation) -> Result<()> {
         let needs = match self {
-            Self::Import { .. } => Needs::StoreAndFile,
+            Self::Import { .. } | Self::Remove { file: Some(_), .. } => Needs::StoreAndFile,
             Self::Create { .. } => Create::ROUTE.needs,
             _ => Needs::Store,
         };
@@ -155,14 +181,32 @@ impl Run for Command {
                     .perform(call)
                     .await?;
             }
-            Self::Remove(who) => drop(members::Remove { who: who.into() }.perform(call).await?),
-            Self::Import { list, file, delivery } => {
+            Self::Remove { list, mut member, file: None, .. } if member.len() == 1 => {
+                let who = members::Who { list, member: member.remove(0) };
+                members::Remove { who }.perform(call).await?;
+            }
+            Self::Remove { list, mut member, file, address_column } => {
+                if let Some(file) = file {
+                    let advice = transfer::IN_COMMAND[0];
+                    let read =
+                        || transfer::addresses(transfer::sheet_of(&file)?, address_column, advice);
+                    member.extend(privileges::as_caller(read)??);
+                }
+                let removal = import::RemoveMany { list, member: Many(member), text: None };
+                say!("{}", removal.perform(call).await?.notice.notice)?;
+            }
+            Self::Import { list, file, delivery, address_column, name_column, dry_run } => {
                 let list = get(&list).await?;
-                let read = || transfer::read(&file, &list, delivery, store.now());
+                let choice = ColumnChoice { addresses: address_column, names: name_column };
+                let read = || transfer::read(&file, &choice, &list, delivery, store.now());
                 let file = privileges::as_caller(read)??;
+                if dry_run {
+                    let lines = String::from_iter(file.members.iter().map(transfer::csv_line));
+                    return Ok(write!(stdout(), "{}{lines}", transfer::CSV_HEADINGS)?);
+                }
                 let add = async |slice: &[Member]| member::import(store, slice).await;
                 let added = progress::in_slices("importing members", &file.members, add).await?;
-                call.log_change(members::Import::ROUTE.path, &file.summary(added)).await;
+                call.log_change(import::Import::ROUTE.path, &file.summary(added)).await;
                 for person in &file.left_out {
                     say!("{person}")?;
                 }
@@ -173,6 +217,7 @@ impl Run for Command {
                     .write_all(members::Export { list }.perform(call).await?.text.as_bytes())?;
             }
             Self::Held(command) => command.run(call).await?,
+            Self::Archive(command) => command.run(call).await?,
         }
         Ok(())
     }

@@ -3,11 +3,20 @@
 use pepsi_web::console::{ConsolePages, MenuEntry, PageRoute};
 use pepsi_web::sources;
 
-use crate::operations::{All, Configure, Create, Delete, Show, members, posts};
+use crate::operations::{All, Configure, Create, Delete, Show, archive, import, members, posts};
 
 pub const PAGES: ConsolePages = ConsolePages {
     routes,
-    templates: sources!["list-held", "list-members", "list-settings", "list", "lists"],
+    templates: sources![
+        "list-archived",
+        "list-held",
+        "list-import",
+        "list-members",
+        "list-post",
+        "list-settings",
+        "list",
+        "lists"
+    ],
     menu: &[MenuEntry { place: 70, path: "/lists", name: "Lists", is_for_users: false }],
 };
 
@@ -21,14 +30,20 @@ fn routes() -> Vec<PageRoute> {
         lists.with_form::<Create>(),
         settings,
         settings.with_form::<Configure>(),
-        settings.with_form::<Delete>(),
+        PageRoute::confirmed_form::<Delete>(),
         posts,
-        posts.with_form::<posts::Moderate>(),
+        PageRoute::page::<posts::Read>("list-post"),
+        PageRoute::confirmed_form::<posts::Moderate>(),
         members,
         members.with_form::<members::Add>(),
         members.with_form::<members::Change>(),
-        members.with_form::<members::Remove>(),
-        members.with_form::<members::Import>(),
+        PageRoute::confirmed_form::<members::Remove>(),
+        PageRoute::confirmed_form::<import::RemoveMany>(),
+        PageRoute::page::<import::Preview>("list-import"),
+        members.with_form::<import::Import>(),
+        PageRoute::page::<archive::List>("list-archived"),
+        PageRoute::confirmed_form::<archive::Remove>(),
+        PageRoute::confirmed_form::<archive::Clear>(),
         PageRoute::download::<members::Export>(),
     ]
 }

@@ -121,7 +121,7 @@ pub fn count(
 pub fn disable(member: &Member, by: QueueId, reason: &str, now: Timestamp) -> Transaction {
     let close = "UPDATE list_bounce SET disabled_by = $2, reason = $3, changed_at = $4
                  WHERE member = $1 AND disabled_by IS NULL";
-    let mut writes = member::set_delivery(member, Delivery::Bouncing);
+    let mut writes = member::set_delivery(member, Delivery::Bouncing, now);
     writes.push(sql!(close, &member.id, by, reason, now).guarded());
     writes
 }

@@ -36,7 +36,7 @@ pub struct MemberRow {
 
 #[derive(Serialize, ToSchema)]
 pub struct PostRow {
-    id: Option<i64>,
+    pub id: Option<i64>,
     /// `post`, or `join` for a request to join.
     kind: &'static str,
     list: String,

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use pepsi_store::{BODY_CHUNK, Record, Result, Store, Transaction, later, sql};
 
-use super::{Delivery, List};
+use super::{Delivery, List, Member};
 
 const MAX_POSTS: usize = 100;
 /// How long a post is kept beyond its time. Only one whose row an operator deleted can stay so long.
@@ -23,7 +23,7 @@ const SELECT: &str = "SELECT body_id, size, collected_at FROM list_digest_post";
 pub struct Post {
     pub id: i64,
     size: u64,
-    collected_at: Timestamp,
+    pub collected_at: Timestamp,
 }
 
 /// The oldest posts, as many as fit into one digest.
@@ -37,6 +37,26 @@ pub async fn has_readers(store: &Store, list: &List) -> Result<bool> {
     let any = "SELECT 1 FROM list_member WHERE list = $1 AND delivery = $2 LIMIT 1";
     let any = sql!(any, list.address.as_str(), Delivery::Digest.as_str());
     Ok(store.query_first(any).await?.is_some())
+}
+
+/// The ids of those from `first` to `last` who took the digest at `since` or later, and no longer do.
+pub async fn former_readers(
+    store: &Store,
+    (first, last): (&Member, &Member),
+    since: Timestamp,
+) -> Result<Vec<String>> {
+    let select =
+        "SELECT id FROM list_member WHERE list = $1 AND canonical >= $2 AND canonical <= $3
+                  AND delivery = 'each' AND digest_until >= $4";
+    let (from, to) = (first.address.canonical(), last.address.canonical());
+    store.query_column(sql!(select, first.list.as_str(), from, to, since)).await
+}
+
+/// All that wait, the oldest first.
+pub async fn collected(store: &Store, list: &List) -> Result<Vec<Post>> {
+    let select =
+        sql!(format!("{SELECT} WHERE list = $1 ORDER BY collected_at"), list.address.as_str());
+    store.query(select).await?.into_iter().map(Post::read).collect()
 }
 
 /// Keeps a whole message if `writes` commits, and gives its id.

@@ -10,15 +10,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pepsi_config::choice;
 use pepsi_mail::{Address, clean};
-use pepsi_pipeline::{Context, Message, Next, auto_reply};
+use pepsi_pipeline::{Context, Message, Next, auto_reply, compute};
 use pepsi_store::{Error, QueueId, Record, Result, Store, Transaction, Value, earlier, later, sql};
+use pepsi_web::mail_view::MailView;
 
 use super::{HOUR, List, new_reference};
 
 const REMEMBERED_FOR: Duration = Duration::from_secs(30 * 86_400);
 const MAX_EXPLANATION_CHARS: usize = 2000;
 
-const COLUMNS: &str = "id, kind, list, queue_id, author, subject, reason, held_at, due_at, \
+const COLUMNS: &str = "id, kind, list, queue_id, stage, author, subject, reason, held_at, due_at, \
                        verdict, decided_by, explanation";
 /// An operator may have deleted the row.
 const IS_QUEUED: &str = "EXISTS (SELECT 1 FROM workqueue WHERE workqueue.id = queue_id)";
@@ -31,6 +32,8 @@ pub struct HeldPost {
     pub list: Address,
     /// Until the decision has been carried out.
     pub queue_id: Option<QueueId>,
+    /// Where its row waits.
+    pub stage: Option<String>,
     pub author: Address,
     pub subject: String,
     /// Why it is held.
@@ -120,6 +123,7 @@ impl HeldPost {
             kind: HeldKind::Post,
             list: list.address.clone(),
             queue_id: Some(context.id),
+            stage: Some(context.stage.to_string()),
             author,
             subject: clean(auto_reply::subject(message)),
             reason: reason.to_owned(),
@@ -132,7 +136,7 @@ impl HeldPost {
     pub fn insert(&self) -> Transaction {
         let insert = format!(
             "INSERT INTO list_held_post ({COLUMNS}, expires_at)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, '', '', $10)"
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL, '', '', $11)"
         );
         Transaction::from_iter([sql!(
             insert,
@@ -140,6 +144,7 @@ impl HeldPost {
             self.kind.as_str(),
             self.list.as_str(),
             self.queue_id,
+            self.stage.clone(),
             self.author.as_str(),
             &self.subject,
             &self.reason,
@@ -162,8 +167,28 @@ impl HeldPost {
                       WHERE id = $1 AND verdict IS NULL";
         let update = sql!(update, &self.id, disposition.as_str(), by, explanation);
         let mut writes = Transaction::from_iter([update.guarded()]);
-        writes.settle(&self.wait_key(), now);
+        writes.append(self.wake(now));
         writes
+    }
+
+    /// Has its stage run again, even if an operator has stopped the row meanwhile.
+    pub fn wake(&self, now: Timestamp) -> Transaction {
+        let mut writes = Transaction::default();
+        writes.settle(&self.wait_key(), now);
+        if let (Some(id), Some(stage)) = (self.queue_id, &self.stage) {
+            writes.resume_stopped(id, stage);
+        }
+        writes
+    }
+
+    /// The post as a page shows it. None if it has left the queue, or a stage has opened it, to which
+    /// an operator sent it on.
+    pub async fn view(&self, store: &Store) -> Result<Option<MailView>> {
+        let Some(id) = self.queue_id else { return Ok(None) };
+        let message = store.row(id).await?.map(|row| row.message);
+        let Some(message) = message.filter(|it| !it.is_decrypted()) else { return Ok(None) };
+        let body = store.load_body(&message.body).await?;
+        Ok(Some(compute(move || MailView::of(&message.header, &body).0).await))
     }
 
     /// Commits a decision, and says whether it was the first.
@@ -201,6 +226,7 @@ impl HeldPost {
             kind: record.take_parsed()?,
             list: record.take_parsed()?,
             queue_id: record.take()?,
+            stage: record.take()?,
             author: record.take_parsed()?,
             subject: record.take()?,
             reason: record.take()?,
@@ -234,6 +260,16 @@ pub async fn of_row(store: &Store, list: &List, row: QueueId) -> Result<Option<H
 pub async fn waiting(store: &Store, list: &List) -> Result<Vec<HeldPost>> {
     let condition = format!("list = $1 AND verdict IS NULL AND {IS_QUEUED} ORDER BY held_at, id");
     select(store, &condition, vec![list.address.as_str().into()]).await
+}
+
+/// Each list where some have waited since before `time`: how many, and since when.
+pub async fn overdue(store: &Store, time: Timestamp) -> Result<Vec<(Address, u64, Timestamp)>> {
+    let select = format!(
+        "SELECT list, COUNT(*), MIN(held_at) FROM list_held_post
+         WHERE verdict IS NULL AND held_at < $1 AND {IS_QUEUED} GROUP BY list ORDER BY list"
+    );
+    let read = |mut record: Record| Ok((record.take_parsed()?, record.take()?, record.take()?));
+    store.query(sql!(select, time)).await?.into_iter().map(read).collect()
 }
 
 /// Whether a request of `address` to join awaits a decision.

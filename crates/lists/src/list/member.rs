@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use pepsi_config::choice;
 use pepsi_mail::{Address, clean, compose};
-use pepsi_store::{Record, Result, Statement, Store, Transaction, sql};
+use pepsi_store::{Record, Result, Statement, Store, Transaction, Value, sql};
 
-use super::List;
+use super::{List, containing};
 
 /// Hexadecimal digits: 56 random bits.
 pub const ID_LENGTH: usize = 14;
@@ -140,6 +140,70 @@ pub async fn page(
     records.into_iter().map(Member::read).collect()
 }
 
+/// The members that have one of these addresses.
+pub async fn among(store: &Store, list: &List, addresses: &[Address]) -> Result<Vec<Member>> {
+    let mut members = Vec::new();
+    for slice in addresses.chunks(SLICE) {
+        let places = Vec::from_iter((2..slice.len() + 2).map(|at| format!("${at}"))).join(", ");
+        let select = format!(
+            "SELECT {COLUMNS} FROM list_member WHERE list = $1 AND canonical IN ({places})
+             ORDER BY canonical"
+        );
+        let mut values = vec![Value::from(list.address.as_str())];
+        values.extend(slice.iter().map(|address| Value::from(address.canonical())));
+        for record in store.query(Statement::new(select, values)).await? {
+            members.push(Member::read(record)?);
+        }
+    }
+    Ok(members)
+}
+
+/// The members with `text` in their address or name.
+pub struct MemberSearch<'a> {
+    pub list: &'a List,
+    pub text: &'a str,
+}
+
+impl MemberSearch<'_> {
+    pub async fn count(&self, store: &Store) -> Result<u64> {
+        Ok(store.query_column(self.select("COUNT(*)", "", vec![])).await?.pop().unwrap_or(0))
+    }
+
+    /// `order` is SQL. They follow the address `after`, and then `skipped` others.
+    pub async fn page(
+        &self,
+        store: &Store,
+        order: &str,
+        (after, skipped): (Option<&Address>, u32),
+        limit: usize,
+    ) -> Result<Vec<Member>> {
+        let rest = format!("AND canonical > $5 ORDER BY {order}, canonical LIMIT $6 OFFSET $7");
+        let after = after.map(Address::canonical).unwrap_or_default();
+        let select = self.select(COLUMNS, &rest, vec![after.into(), limit.into(), skipped.into()]);
+        store.query(select).await?.into_iter().map(Member::read).collect()
+    }
+
+    fn select(&self, columns: &str, rest: &str, more: Vec<Value>) -> Statement {
+        let select = format!(
+            "SELECT {columns} FROM list_member WHERE list = $1
+             AND (canonical LIKE $2 ESCAPE '!' OR lower(name) LIKE lower($2) ESCAPE '!'
+               OR lower(name) LIKE lower($3) ESCAPE '!' OR lower(name) LIKE lower($4) ESCAPE '!')
+             {rest}"
+        );
+        // SQLite knows the case of ASCII alone, so `özil`, `ÖZIL` and `Özil` are each looked for.
+        let (lower, upper) = (self.text.to_lowercase(), self.text.to_uppercase());
+        let capitalise = |word: &str| {
+            let (first, rest) = word.split_at(word.ceil_char_boundary(1));
+            first.to_uppercase() + rest
+        };
+        let capitalised = String::from_iter(lower.split_inclusive([' ', '-']).map(capitalise));
+        let mut values = vec![Value::from(self.list.address.as_str())];
+        values.extend([lower, upper, capitalised].map(|text| Value::from(containing(&text))));
+        values.extend(more);
+        Statement::new(select, values)
+    }
+}
+
 /// In the order of [`page`], with one page in memory at a time.
 pub async fn for_each<E: From<pepsi_store::Error>>(
     store: &Store,
@@ -177,6 +241,15 @@ pub async fn import(store: &Store, members: &[Member]) -> Result<usize> {
     Ok(added)
 }
 
+/// In several commits. Some may have left meanwhile.
+pub async fn remove_many(store: &Store, members: &[Member]) -> Result<()> {
+    for slice in members.chunks(SLICE) {
+        let delete = |member: &Member| sql!("DELETE FROM list_member WHERE id = $1", &member.id);
+        store.commit(Transaction::from_iter(slice.iter().map(delete))).await?;
+    }
+    Ok(())
+}
+
 pub async fn remove_all(store: &Store, list: &List) -> Result<()> {
     let some = "DELETE FROM list_member
                 WHERE id IN (SELECT id FROM list_member WHERE list = $1 LIMIT $2) RETURNING 1";
@@ -194,8 +267,12 @@ pub fn remove(member: &Member) -> Transaction {
     Transaction::from_iter([sql!("DELETE FROM list_member WHERE id = $1", &member.id).guarded()])
 }
 
-pub fn set_delivery(member: &Member, delivery: Delivery) -> Transaction {
-    update(member, "delivery", delivery.as_str())
+/// Who goes from the digest to single posts still gets the digests of what was collected until `now`.
+pub fn set_delivery(member: &Member, delivery: Delivery, now: Timestamp) -> Transaction {
+    let note = "UPDATE list_member SET digest_until = $2 WHERE id = $1 AND delivery = 'digest'";
+    let mut writes = Transaction::from_iter([sql!(note, &member.id, now)]);
+    writes.append(update(member, "delivery", delivery.as_str()));
+    writes
 }
 
 pub fn set_moderated(member: &Member, moderated: bool) -> Transaction {

@@ -3,6 +3,7 @@
 //! Nothing is cached, so a change by any process holds for the next message.
 
 pub mod address;
+pub mod archive;
 pub mod belongings;
 pub mod bounce;
 pub mod describe;
@@ -34,6 +35,7 @@ pub use settings::Settings;
 pub use token::{MAX_REFERENCE_LENGTH, TokenKind, Tokens};
 
 const HOUR: Duration = Duration::from_secs(3600);
+const MAX_SEARCH_LENGTH: usize = 254;
 const SELECT: &str = "SELECT address, settings, created_at FROM list";
 
 #[derive(Debug, Clone)]
@@ -73,6 +75,23 @@ impl List {
             [] => self.owners(site),
             moderators => moderators.to_vec(),
         }
+    }
+
+    /// Its public page, if there is a `PUBLIC_URL`.
+    pub fn page_url(&self, site: &Site) -> Option<String> {
+        Some(format!("{}/list/{}", site.public_url.as_ref()?, self.address))
+    }
+
+    /// What goes below each post. It is the same for all members, so that their copies share a
+    /// body, and a reply that quotes it gives nobody's link away.
+    pub fn footer(&self, site: &Site) -> Option<String> {
+        let own = self.settings.footer.clone();
+        if !self.settings.leave_footer {
+            return own;
+        }
+        let (start, address) = (own.unwrap_or("-- ".into()), self.address_for(Role::Unsubscribe));
+        let page = self.page_url(site).map(|page| format!("\nor open {page}/link"));
+        Some(format!("{start}\nTo leave this list, write to {address}{}", page.unwrap_or_default()))
     }
 
     /// What shows that this list has sent a message before, in words for the history. `X-BeenThere`
@@ -138,4 +157,10 @@ pub async fn of(message: &Message, store: &Store) -> Result<Option<(List, Descri
 /// A random id for a record that a token is to refer to.
 fn new_reference() -> String {
     pepsi_mail::compose::unique_token()[..MAX_REFERENCE_LENGTH].to_owned()
+}
+
+/// The pattern for `LIKE … ESCAPE '!'` that finds `text` anywhere.
+fn containing(text: &str) -> String {
+    let text = &text[..text.floor_char_boundary(MAX_SEARCH_LENGTH)];
+    format!("%{}%", text.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
 }

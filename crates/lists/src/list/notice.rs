@@ -6,9 +6,10 @@
 use jiff::Timestamp;
 use pepsi_mail::compose::Letter;
 use pepsi_mail::{Address, Envelope};
-use pepsi_pipeline::{Message, Site};
+use pepsi_pipeline::{Message, ReaderLanguage, Site};
 
 use super::{List, Role};
+use crate::words::WORDS;
 
 #[derive(Debug, Clone)]
 pub struct ListNotice {
@@ -25,14 +26,24 @@ impl List {
         ListNotice { from: self.address_for(Role::Owner), subject, text, fields }
     }
 
-    /// Says that `what` went wrong and why. `explanation` is the words of `who`, and may be empty.
-    pub fn refusal(&self, what: &str, reason: &str, who: &str, explanation: &str) -> String {
+    /// Says that `what` went wrong and why. `explanation` is a moderator's or an owner's words, and may
+    /// be empty. `what` may have the `{list}`.
+    pub fn refusal(
+        &self,
+        language: ReaderLanguage,
+        what: &str,
+        reason: &str,
+        (who, explanation): (&str, &str),
+    ) -> String {
+        let owner = self.address_for(Role::Owner);
+        let values = [("list", self.address.as_str()), ("owner", owner.as_str())];
+        let say = |english| WORDS.say(language, english, &values);
         let explanation = match explanation {
             "" => String::new(),
-            words => format!("The {who} wrote:\n\n{}\n", ListNotice::quote(words)),
+            words => format!("{}\n\n{}\n", say(who), ListNotice::quote(words)),
         };
-        let owner = self.address_for(Role::Owner);
-        format!("{what}:\n{reason}.\n\n{explanation}The list's owners are at {owner}.")
+        let ending = say("The list's owners are at {owner}.");
+        format!("{}:\n{}.\n\n{explanation}{ending}", say(what), say(reason))
     }
 }
 
@@ -42,9 +53,15 @@ impl ListNotice {
         text.lines().flat_map(|line| ["> ", line, "\n"]).collect()
     }
 
+    /// Its text, with the name of the organisation below.
+    pub fn signed_text(&self, site: &Site) -> String {
+        format!("{}\n\n-- \n{}\n", self.text.trim_end(), site.organisation())
+    }
+
     /// As mail that answers none, such as to a moderator. The caller must bound how many there are.
     pub fn to(self, to: Address, site: &Site, date: Timestamp) -> Message {
-        let Self { from, subject, text, fields } = self;
+        let text = self.signed_text(site);
+        let Self { from, subject, fields, .. } = self;
         let hostname = site.hostname.clone();
         let letter = Letter { from, from_name: None, to, subject, text, date, hostname };
         let fields = fields.iter().map(|(name, value)| (*name, value.as_str()));

@@ -4,7 +4,9 @@
 use pepsi_mail::state::{Bounce, Verdict, key};
 use pepsi_mail::{is_within, mime};
 use pepsi_pipeline::auto_reply::{Gate, Reply, Unanswerable, vouched_sender};
-use pepsi_pipeline::{Context, Defer, Event, Kind, Message, Outcome, Site, compute, provenance};
+use pepsi_pipeline::{
+    Context, Defer, Event, Kind, Message, Outcome, ReaderLanguage, Site, compute, provenance,
+};
 
 use super::ListNotice;
 
@@ -48,7 +50,8 @@ pub async fn tell(
     message: &Message,
     context: &Context<'_>,
 ) -> Result<Outcome, Defer> {
-    let ListNotice { from, subject, text, fields } = notice;
+    let text = notice.signed_text(context.site);
+    let ListNotice { from, subject, fields, .. } = notice;
     let reply = Reply { from, subject, text, fields, once: None };
     let answer = match check_answerable(message) {
         Ok(()) => gate.submit(reply, message, context).await?.map_err(Unanswerable::from),
@@ -58,6 +61,14 @@ pub async fn tell(
         Ok(approved) => approved.send_with(outcome.note("the sender is told")),
         Err(reason) => outcome.note(format!("the sender is not told: {reason}")),
     })
+}
+
+/// What a stage before has detected, or else what the sender's mail program says.
+pub fn language(message: &Message) -> ReaderLanguage {
+    let declared = || Some(message.header.first("Content-Language")?.text());
+    ReaderLanguage::accepted(
+        &message.state.get(key::LANGUAGE).or_else(declared).unwrap_or_default(),
+    )
 }
 
 /// What the sender typed, without what they quote.

@@ -5,19 +5,26 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pepsi_config::{OptionDoc, Options, Problems, Section, Size, choice, did_you_mean, options};
+use pepsi_config::{
+    OptionDoc, Options, Problems, Section, Size, Value as _, choice, did_you_mean, options,
+};
+use pepsi_directory::roster;
 use pepsi_mail::Address;
-use pepsi_operation::Failure;
-use pepsi_store::{Error, Store, Value, sql};
+use pepsi_operation::{Failure, parse_typed};
+use pepsi_store::{Error, Store, Transaction, Value, sql};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::List;
+use super::{List, archive};
 
 const MAX_VALUE_LENGTH: usize = 8192;
 /// The others that are text go into header fields.
 const OF_SEVERAL_LINES: [&str; 1] = ["footer"];
 const MAX_PHRASE_LENGTH: usize = 300;
+const MAX_ARCHIVED_POSTS: usize = 100_000;
+/// In seconds.
+const TIME_UNITS: [(u64, &str); 4] =
+    [(86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second")];
 
 options! {
     #[derive(Debug, Clone)]
@@ -53,6 +60,8 @@ options! {
         pub subject_prefix: Option<String>,
         /// Goes below each post. It may have several lines.
         pub footer: Option<String>,
+        /// Whether a line below each post says how to leave.
+        pub leave_footer: bool = "yes",
         /// Whether replies go to the list rather than to the author.
         pub reply_to_list: bool = "no",
         /// When the list's address replaces the author's in From: where the copies would not pass
@@ -60,6 +69,12 @@ options! {
         pub rewrite_from: RewriteFrom = "dmarc",
         /// A Maildir that gets each post. A relative path starts at `DATA_DIR`.
         pub archive: Option<PathBuf>,
+        /// Who may read the posts on the web. While it is `off`, none is kept.
+        pub web_archive: WebArchive = "off",
+        /// How long the web archive keeps a post.
+        pub web_archive_for: Duration = "3650d",
+        /// The most posts in the web archive. The oldest make way.
+        pub web_archive_posts: NonZeroUsize = "10000",
         /// How long posts are collected for a digest.
         pub digest_every: Duration = "1d",
         /// A digest goes out early once its posts have this size.
@@ -103,6 +118,14 @@ choice! {
     }
 }
 
+choice! {
+    pub enum WebArchive {
+        Off = "off",
+        Members = "members",
+        Public = "public",
+    }
+}
+
 /// The settings that someone has set, as text, by their names in lower case.
 pub(super) type Chosen = BTreeMap<String, String>;
 
@@ -114,6 +137,8 @@ pub struct ListSetting {
     default: Option<&'static str>,
     kind: String,
     help: &'static str,
+    /// The value in force as a form shows it, such as `14 days`.
+    shown: String,
 }
 
 impl ListSetting {
@@ -127,7 +152,9 @@ impl List {
     pub fn all_settings(&self) -> Vec<ListSetting> {
         let setting = |OptionDoc { name, default, kind, help, .. }| {
             let name = name.to_lowercase();
-            ListSetting { value: self.chosen.get(&name).cloned(), name, default, kind, help }
+            let value = self.chosen.get(&name).cloned();
+            let shown = in_words(value.as_deref().or(default).unwrap_or_default(), &kind);
+            ListSetting { value, name, default, kind, help, shown }
         };
         Settings::docs().into_iter().map(setting).collect()
     }
@@ -142,18 +169,24 @@ impl List {
         for (name, value) in changes {
             let name = known_name(name).map_err(Failure::invalid)?;
             let value = value.map(|value| sound_value(&name, value, store));
-            match value.transpose().map_err(Failure::invalid)? {
+            match value.transpose().map_err(|reason| Failure::invalid(reason).at(&name))? {
                 Some(value) => chosen.insert(name, value),
                 None => chosen.remove(&name),
             };
         }
-        let Settings { owners, moderators, .. } = Settings::from_stored(&chosen, store)?;
-        for person in owners.iter().chain(&moderators) {
-            self.check_person(person).map_err(Failure::invalid)?;
+        let new = Settings::from_stored(&chosen, store)?;
+        for (name, people) in [("owners", &new.owners), ("moderators", &new.moderators)] {
+            for person in people {
+                self.check_person(person).map_err(|reason| Failure::invalid(reason).at(name))?;
+            }
         }
         let update = "UPDATE list SET settings = $1 WHERE address = $2 AND settings = $3";
         let update = sql!(update, Value::json(&chosen), self.address.as_str(), &self.stored);
-        match store.execute(update.guarded()).await {
+        let mut writes = Transaction::from_iter([update.guarded()]);
+        if new.web_archive_for != self.settings.web_archive_for {
+            writes.push(archive::set_lifetime(self, new.web_archive_for));
+        }
+        match store.commit(writes).await {
             Err(Error::Guard) => {
                 Err(Failure::invalid(format!("{} has just been changed; try again", self.address)))
             }
@@ -185,7 +218,9 @@ fn known_name(typed: &str) -> Result<String, String> {
 fn sound_value(name: &str, typed: &str, store: &Store) -> Result<String, String> {
     let value = typed.trim().replace("\r\n", "\n");
     let doc = Settings::docs().into_iter().find(|doc| doc.name.eq_ignore_ascii_case(name));
-    let is_phrase = doc.is_some_and(|doc| doc.kind == "text") && !OF_SEVERAL_LINES.contains(&name);
+    let kind = doc.map(|doc| doc.kind).unwrap_or_default();
+    let value = plain_form(&value, &kind).unwrap_or(value);
+    let is_phrase = kind == "text" && !OF_SEVERAL_LINES.contains(&name);
     let longest = if is_phrase { MAX_PHRASE_LENGTH } else { MAX_VALUE_LENGTH };
     if value.len() > longest {
         return Err(format!("{name}: the value is longer than {longest} bytes"));
@@ -196,10 +231,46 @@ fn sound_value(name: &str, typed: &str, store: &Store) -> Result<String, String>
     let section = Section::of_values(&store.settings().data_dir, [(name, &value)]);
     let read = section.read::<Settings>().map_err(|problems| reasons(&problems));
     let settings = read.map_err(|reason| reason.replacen(&name.to_uppercase(), name, 1))?;
-    if [settings.hold_for, settings.digest_every, settings.bounce_decay].contains(&Duration::ZERO) {
+    let Settings { hold_for, digest_every, bounce_decay, web_archive_for, .. } = settings;
+    if [hold_for, digest_every, bounce_decay, web_archive_for].contains(&Duration::ZERO) {
         return Err(format!("{name}: it must be longer than 0"));
     }
+    if settings.web_archive_posts.get() > MAX_ARCHIVED_POSTS {
+        return Err(format!("{name}: it can be {MAX_ARCHIVED_POSTS} at most"));
+    }
     Ok(value)
+}
+
+/// `2h` for `2 hours`, and the address alone for `Bo <bo@far.test>`.
+fn plain_form(typed: &str, kind: &str) -> Option<String> {
+    if kind == Duration::kind() && Duration::from_text(typed).is_err() {
+        let (count, unit) = in_largest_unit(parse_typed(typed).ok()?)?;
+        return Some(format!("{count}{}", &unit[..1]));
+    }
+    let are_pasted = kind == Vec::<Address>::kind() && Vec::<Address>::from_text(typed).is_err();
+    let addresses = are_pasted.then(|| roster::mailboxes(typed))?;
+    Some(Vec::from_iter(addresses.into_iter().map(|(address, _)| address)).join(", "))
+}
+
+/// One spelling of a stored value, which [`sound_value`] takes back.
+fn in_words(value: &str, kind: &str) -> String {
+    if kind == Duration::kind()
+        && let Some((count, unit)) = Duration::from_text(value).ok().and_then(in_largest_unit)
+    {
+        return format!("{count} {unit}{}", if count == 1 { "" } else { "s" });
+    }
+    if kind == bool::kind()
+        && let Ok(flag) = bool::from_text(value)
+    {
+        return if flag { "yes" } else { "no" }.into();
+    }
+    kind.split(", ").find(|word| word.eq_ignore_ascii_case(value)).unwrap_or(value).into()
+}
+
+fn in_largest_unit(time: Duration) -> Option<(u64, &'static str)> {
+    let fits =
+        |(length, _): &(u64, &str)| time.as_millis().is_multiple_of(u128::from(length * 1000));
+    TIME_UNITS.into_iter().find(fits).map(|(length, unit)| (time.as_secs() / length, unit))
 }
 
 fn reasons(problems: &Problems) -> String {

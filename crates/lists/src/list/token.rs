@@ -10,7 +10,7 @@ use pepsi_pipeline::Site;
 use pepsi_store::Store;
 use pepsi_store::secret::{Error, Secret};
 
-use super::{Descriptor, List, ListAddress, Role};
+use super::{Descriptor, List, ListAddress, Member, Role};
 
 /// A reference has at most so many digits and lower-case letters, so that it fits in an address.
 pub const MAX_REFERENCE_LENGTH: usize = 22;
@@ -24,6 +24,8 @@ choice! {
         Return = "return",
         /// The member's own page, and leaving by one click.
         Member = "member",
+        /// A member's reading of the web archive.
+        Reader = "reader",
     }
 }
 
@@ -41,7 +43,7 @@ impl Tokens {
         &self.0
     }
 
-    async fn sign(
+    pub async fn sign(
         &self,
         store: &Store,
         purpose: TokenKind,
@@ -88,6 +90,18 @@ impl Tokens {
         let Some(url) = &site.public_url else { return Ok(None) };
         let token = self.sign(store, purpose, reference).await?;
         Ok(Some(format!("{url}/list/{purpose}/{token}")))
+    }
+
+    /// A member's way into the web archive, if the list has one.
+    pub async fn archive_link(
+        &self,
+        store: &Store,
+        site: &Site,
+        list: &List,
+        member: &Member,
+    ) -> Result<Option<String>, Error> {
+        let Some(url) = list.archive_url(site) else { return Ok(None) };
+        Ok(Some(format!("{url}?reader={}", self.sign(store, TokenKind::Reader, &member.id).await?)))
     }
 
     /// The descriptor for mail to an address, unless its token is missing or forged. Any other

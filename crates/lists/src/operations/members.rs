@@ -2,7 +2,8 @@
 
 use pepsi_mail::Address;
 use pepsi_operation::{
-    Call, Clearable, Download, Failure, Notice, Operation, Part, Route, Verbatim, request,
+    Call, Clearable, Confirm, Download, Failure, Notice, Operation, Part, Question, Route, Sort,
+    parse_typed, request,
 };
 use pepsi_store::Transaction;
 use serde::Serialize;
@@ -10,7 +11,15 @@ use utoipa::ToSchema;
 
 use super::{ListSummary, managed_list, summary};
 use crate::list::describe::{self, MemberRow};
+use crate::list::member::MemberSearch;
 use crate::list::{Delivery, Member, bounce, member, transfer};
+
+const SORTABLE: [(&str, &str); 4] = [
+    ("address", "canonical"),
+    ("name", "lower(COALESCE(name, ''))"),
+    ("delivery", "delivery"),
+    ("joined_at", "joined_at"),
+];
 
 request! {
     /// Lists the members.
@@ -18,8 +27,12 @@ request! {
         list: Address,
         /// Only this one.
         address: Option<Address>,
+        /// A part of an address or of a name.
+        q: Option<String>,
+        /// `address`, `name`, `delivery` or `joined_at`.
+        sort: Option<Sort>,
         /// The `next` of the part before.
-        after: Option<Address>,
+        after: Option<String>,
         part: Part,
     }
 }
@@ -28,6 +41,8 @@ request! {
 pub struct Members {
     list: ListSummary,
     members: Vec<MemberRow>,
+    /// How many there are in all parts.
+    total: u64,
     next: Option<String>,
 }
 
@@ -38,15 +53,31 @@ impl Operation for List {
     async fn run(self, call: &Call) -> Result<Members, Failure> {
         let store = &call.store;
         let list = managed_list(call, &self.list).await?;
-        let mut found = match &self.address {
-            Some(address) => Vec::from_iter(member::find(store, &list, address).await?),
-            None => member::page(store, &list, self.after.as_ref(), self.part.to_read()).await?,
+        let typed = self.q.as_deref().unwrap_or_default();
+        let pasted = parse_typed::<Address>(typed).ok().map(|address| address.canonical());
+        let search = MemberSearch { list: &list, text: pasted.as_deref().unwrap_or(typed) };
+        let (limit, after) = (self.part.to_read(), self.after.as_deref());
+        let not_next = || Failure::invalid("after is not the next of an earlier part");
+        let (found, total, next) = if let Some(address) = &self.address {
+            let found = Vec::from_iter(member::find(store, &list, address).await?);
+            let total = found.len() as u64;
+            (found, total, None)
+        } else if let Some(sort) = &self.sort {
+            let skipped = after.unwrap_or("0").parse::<u32>().map_err(|_| not_next())?;
+            let order = sort.order_by(&SORTABLE)?;
+            let mut found = search.page(store, &order, (None, skipped), limit).await?;
+            let next = self.part.cut_after(skipped, &mut found).map(|count| count.to_string());
+            (found, search.count(store).await?, next)
+        } else {
+            let after = after.map(str::parse::<Address>).transpose().map_err(|_| not_next())?;
+            let mut found = search.page(store, "list", (after.as_ref(), 0), limit).await?;
+            let next = self.part.cut(&mut found).map(|member| member.address.to_string());
+            (found, search.count(store).await?, next)
         };
-        let next = self.part.cut(&mut found).map(|member| member.address.to_string());
         let bounces = bounce::of_list(store, &list).await?;
         let describe = |it: &Member| describe::member(&list, it, bounces.get(&it.id), store.now());
         let members = found.iter().map(describe).collect();
-        Ok(Members { list: summary(call, &list).await?, members, next })
+        Ok(Members { list: summary(call, &list).await?, members, total, next })
     }
 }
 
@@ -113,7 +144,7 @@ impl Operation for Add {
         let Who { list, member } = self.who;
         let MemberSettings { name, delivery, moderated } = self.settings;
         let list = managed_list(call, &list).await?;
-        list.check_person(&member).map_err(Failure::invalid)?;
+        list.check_person(&member).map_err(|reason| Failure::invalid(reason).at("member"))?;
         let new = Member {
             delivery: delivery.unwrap_or(Delivery::Each),
             moderated: moderated.unwrap_or(false),
@@ -121,7 +152,9 @@ impl Operation for Add {
         };
         if member::import(&call.store, &[new]).await? == 0 {
             let advice = if call.is_command() { "; see `pepsi list change`" } else { "." };
-            return Err(Failure::invalid(format!("{member} is a member already{advice}")));
+            return Err(
+                Failure::invalid(format!("{member} is a member already{advice}")).at("member")
+            );
         }
         Ok(Notice::new(format!("{member} is a member now.")))
     }
@@ -146,12 +179,16 @@ impl Operation for Change {
             writes.append(member::set_name(&member, &name));
         }
         if let Some(delivery) = self.settings.delivery {
-            writes.append(member::set_delivery(&member, delivery));
+            writes.append(member::set_delivery(&member, delivery, call.store.now()));
         }
         if let Some(moderated) = self.settings.moderated {
             writes.append(member::set_moderated(&member, moderated));
         }
         if writes.statements().is_empty() {
+            // A form sends only what was changed in it.
+            if call.session.is_some() {
+                return Ok(Notice::new(format!("{} stays as before.", member.address)));
+            }
             return Err(Failure::invalid(if call.is_command() {
                 "give --name, --delivery or --moderated"
             } else {
@@ -181,39 +218,10 @@ impl Operation for Remove {
     }
 }
 
-request! {
-    /// Adds members, without asking them. Those who are on the list stay as they are.
-    pub struct Import {
-        list: Address,
-        /// Like a file for `pepsi list import`.
-        text: Verbatim,
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Imported {
-    added: usize,
-    present: usize,
-    /// A line for each, with the reason.
-    left_out: Vec<String>,
-    #[serde(flatten)]
-    notice: Notice,
-}
-
-impl Operation for Import {
-    const ROUTE: Route = Route::post("/lists/{list}/members/import").for_domains();
-    type Response = Imported;
-
-    async fn run(self, call: &Call) -> Result<Imported, Failure> {
-        let list = managed_list(call, &self.list).await?;
-        let file = transfer::read_text("text", &self.text.0, &list, call.store.now());
-        let file = file.map_err(|problems| Failure::invalid(problems.to_string()))?;
-        let added = member::import(&call.store, &file.members).await?;
-        Ok(Imported {
-            added,
-            present: file.members.len() - added,
-            left_out: file.left_out.iter().map(ToString::to_string).collect(),
-            notice: Notice::new(format!("{}.", file.summary(added))),
-        })
+impl Confirm for Remove {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let Member { address, list, .. } = self.who.find(call).await?;
+        let text = "They will get no more posts, and are not told.";
+        Ok(Question::new(format!("Remove {address} from {list}?"), text, "Remove"))
     }
 }

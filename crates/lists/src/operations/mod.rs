@@ -1,21 +1,27 @@
 //! Operations on mailing lists and their settings, for operators.
 
+pub mod archive;
+pub mod import;
 pub mod members;
 pub mod posts;
 
 use pepsi_directory::{ClaimError, Claimant, Directory, Owner};
 use pepsi_mail::Address;
-use pepsi_operation::{Call, Failure, Needs, Notice, Operation, Others, Route, request};
-use pepsi_pipeline::{Registry, Site};
+use pepsi_operation::{
+    Call, Confirm, Failure, Needs, Notice, Operation, Others, ProblemSource, Question, Route, Sort,
+    request,
+};
+use pepsi_pipeline::Registry;
 use pepsi_store::{Transaction, sql};
 use pepsi_web::console::filters::escape_in_url;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::list::address::{ENDINGS, MAX_LOCAL_PART, short_name};
+use crate::list::archive::Archive;
 use crate::list::describe::{self, ListRow};
 use crate::list::settings::ListSetting;
-use crate::list::{self, List, held, member};
+use crate::list::{self, List, digest, held, member};
 
 pub fn register(registry: &mut Registry) {
     All::register(registry);
@@ -28,8 +34,15 @@ pub fn register(registry: &mut Registry) {
     members::Add::register(registry);
     members::Change::register(registry);
     members::Remove::register(registry);
-    members::Import::register(registry);
+    import::Import::register(registry);
+    import::Preview::register(registry);
+    import::RemoveMany::register(registry);
+    archive::List::register(registry);
+    archive::Remove::register(registry);
+    archive::Clear::register(registry);
     posts::List::register(registry);
+    posts::Read::register(registry);
+    posts::Overdue::register_problems(registry);
     posts::Moderate::register(registry);
 }
 
@@ -39,11 +52,16 @@ pub struct ListSummary {
     list: ListRow,
     /// The posts and the requests to join that wait for a decision.
     held: usize,
+    /// Its public page, if the site has public pages.
+    page: Option<String>,
 }
 
 request! {
     /// Lists the lists.
-    pub struct All {}
+    pub struct All {
+        /// `address`, `members` or `held`.
+        sort: Option<Sort>,
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -63,6 +81,9 @@ impl Operation for All {
             if call.managed().has(&list.address) {
                 lists.push(summary(call, &list).await?);
             }
+        }
+        if let Some(sort) = self.sort {
+            sort.apply(&mut lists)?;
         }
         let has_stage = call.pipeline()?.stages().any(|stage| stage.program.name == "list");
         Ok(Lists { lists, has_stage })
@@ -92,8 +113,10 @@ impl Operation for Create {
     async fn run(self, call: &Call) -> Result<Created, Failure> {
         let (store, address) = (&call.store, &self.list);
         call.check_address(address)?;
-        let refuse = |reason| Failure::invalid(format!("{address} cannot be a new list: {reason}"));
-        check_name(&call.site, address).map_err(refuse)?;
+        let refuse = |reason| {
+            Failure::invalid(format!("{address} cannot be a new list: {reason}")).at("list")
+        };
+        check_name(call, address).map_err(refuse)?;
         let with_ending = |ending: &str| Address::new(&(address.user() + ending), address.domain());
         let own = Vec::from_iter(ENDINGS.iter().flat_map(|&(ending, _)| with_ending(ending)));
         let short = format!("{}@{}", short_name(&address.user()), address.domain());
@@ -118,19 +141,20 @@ impl Operation for Create {
         }
         let list = list::get(store, address).await?;
         let notice = Notice::new(format!("{} is a list now.", list.address))
-            .leading_to(format!("/lists/{}", escape_in_url(list.address.as_str())));
+            .leading_to(console_path(&list.address));
         Ok(Created { list: describe::list(&list, 0), notice })
     }
 }
 
-fn check_name(site: &Site, address: &Address) -> Result<(), String> {
+fn check_name(call: &Call, address: &Address) -> Result<(), String> {
     let name = address.local_part();
     // It goes into `List-Id` (RFC 2919 §2), into links, and before the `+` of a token.
     let is_word = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
     };
-    if !site.sending_domains().contains(address.domain()) {
-        Err(format!("{} is not one of DOMAINS", address.domain()))
+    if !call.site.sending_domains().contains(address.domain()) {
+        let ours = if call.session.is_some() { "this server's domains" } else { "DOMAINS" };
+        Err(format!("{} is not one of {ours}", address.domain()))
     } else if !name.split('.').all(is_word) {
         Err("use only the letters a to z, digits, - and _ before the @, and dots between them"
             .into())
@@ -152,6 +176,8 @@ request! {
 pub struct ListSettings {
     list: ListSummary,
     settings: Vec<ListSetting>,
+    /// Who stands in while the list has no owner.
+    postmaster: String,
 }
 
 impl Operation for Show {
@@ -160,7 +186,8 @@ impl Operation for Show {
 
     async fn run(self, call: &Call) -> Result<ListSettings, Failure> {
         let list = managed_list(call, &self.list).await?;
-        Ok(ListSettings { list: summary(call, &list).await?, settings: list.all_settings() })
+        let (settings, postmaster) = (list.all_settings(), call.site.postmaster().to_string());
+        Ok(ListSettings { list: summary(call, &list).await?, settings, postmaster })
     }
 }
 
@@ -198,7 +225,7 @@ impl Operation for Configure {
 }
 
 request! {
-    /// Deletes a list and its members. Its archive stays.
+    /// Deletes a list with its members, its web archive and what waits for it. Its Maildir stays.
     pub struct Delete {
         pub list: Address,
         /// Even if it has members.
@@ -218,9 +245,40 @@ impl Operation for Delete {
             let advice = if call.is_command() { "add --force" } else { "set force." };
             return Err(Failure::invalid(format!("{address} has {count} member(s); {advice}")));
         }
-        member::remove_all(&call.store, &list).await?;
-        call.store.execute(sql!("DELETE FROM list WHERE address = $1", address.as_str())).await?;
+        let store = &call.store;
+        member::remove_all(store, &list).await?;
+        list::archive::remove_all(store, &list).await?;
+        // Their stages find the list gone, and end their rows.
+        let mut writes = Transaction::default();
+        for post in held::waiting(store, &list).await? {
+            writes.append(post.wake(store.now()));
+        }
+        for post in digest::collected(store, &list).await? {
+            writes.settle(&post.wait_key(), store.now());
+        }
+        writes.push(sql!("DELETE FROM list WHERE address = $1", address.as_str()));
+        store.commit(writes).await?;
         Ok(Notice::new(format!("{address} is deleted.")).leading_to("/lists".to_owned()))
+    }
+}
+
+impl Confirm for Delete {
+    async fn question(self, call: &Call) -> Result<Question, Failure> {
+        let (list, store) = (managed_list(call, &self.list).await?, &call.store);
+        let members = counted(member::total(store, &list).await?, "member");
+        let mut text = format!("Its settings and its {members} are gone for good.");
+        let archived = Archive { store, list: &list, is_for_member: true }.total().await?;
+        for (count, what) in [
+            (held::waiting(store, &list).await?.len() as u64, "waiting for approval"),
+            (digest::collected(store, &list).await?.len() as u64, "collected for the next digest"),
+            (archived, "in the web archive"),
+        ] {
+            if count > 0 {
+                text += &format!(" So is what is {what} ({count}).");
+            }
+        }
+        let title = format!("Delete the list {}?", list.address);
+        Ok(Question::new(title, text, "Delete the list").with("force", "yes"))
     }
 }
 
@@ -233,5 +291,14 @@ pub async fn managed_list(call: &Call, address: &Address) -> Result<List, Failur
 async fn summary(call: &Call, list: &List) -> Result<ListSummary, Failure> {
     let members = member::total(&call.store, list).await?;
     let held = held::waiting(&call.store, list).await?.len();
-    Ok(ListSummary { list: describe::list(list, members), held })
+    Ok(ListSummary { list: describe::list(list, members), held, page: list.page_url(&call.site) })
+}
+
+fn console_path(list: &Address) -> String {
+    format!("/lists/{}", escape_in_url(list.as_str()))
+}
+
+/// Such as `1 post` or `2 posts`.
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,31 +1,69 @@
-//! A member's own page, and leaving by one click (RFC 8058).
+//! A member's own page, the way to get its link, and leaving by one click (RFC 8058).
 //!
 //! No answer sets a cookie or redirects (§3.1).
+
+use std::time::Duration;
 
 use axum::Form;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Path, Request as HttpRequest, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
-use pepsi_mail::Field;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
 use pepsi_mail::mime::Part;
+use pepsi_mail::{Address, Field};
+use pepsi_operation::parse_typed;
 use pepsi_pipeline::Intake;
+use pepsi_store::Error;
 use serde_json::json;
+use tokio::time::{Instant, sleep_until};
 
 use super::{
-    NOT_UNDERSTOOD, Page, PageResult, Refusal, commit, done, find, open, page, subscriptions,
+    Application, NOT_UNDERSTOOD, PageResult, Refusal, TOKENS, commit, done, find, find_named, open,
+    page, subscriptions,
 };
 use crate::list::request::{Request, RequestKind};
-use crate::list::{Delivery, List, Member, TokenKind, member};
+use crate::list::{Delivery, Member, TokenKind, member};
 
 const ONE_CLICK: (&str, &str) = ("List-Unsubscribe", "One-Click");
-const LEFT: &str = "You are no longer a member of this list.";
+const LEFT_TITLE: &str = "You have left";
+const LEFT_TEXT: &str = "You are no longer a member of this list.";
+/// A mail provider may send its request twice.
+const LEFT: Refusal = Refusal::new(StatusCode::OK, LEFT_TEXT).titled(LEFT_TITLE);
+const NOT_MEMBER: Refusal = Refusal::new(StatusCode::NOT_FOUND, LEFT_TEXT).titled(LEFT_TITLE);
+/// Longer than it takes to queue a mail, so that the time does not tell whether there was one.
+const ANSWER_TIME: Duration = Duration::from_millis(400);
+
+pub async fn show_link_form(State(intake): State<Intake>, Path(list): Path<String>) -> PageResult {
+    Ok(page("list-link", &find_named(&intake, &list).await?, json!({})).into_response())
+}
+
+pub async fn send_link(
+    State(intake): State<Intake>,
+    Path(list): Path<String>,
+    fields: HeaderMap,
+    Form(form): Form<Application>,
+) -> PageResult {
+    let end = Instant::now() + ANSWER_TIME;
+    let (list, pipeline) = (find_named(&intake, &list).await?, intake.pipeline());
+    let Ok(address) = parse_typed::<Address>(&form.address) else {
+        let text = "Write your address like ann@example.org.";
+        return Ok(page("list-link", &list, json!({})).with_error("address", text));
+    };
+    if let Ok(prepared) =
+        subscriptions(&intake, &list, &pipeline.site, &fields).send_link(&address).await?
+    {
+        commit(&intake, prepared).await?;
+    }
+    sleep_until(end).await;
+    let text = "If {address} is a member, the link is on its way there. If you have asked before, \
+                use the earlier message: its link still works.";
+    Ok(done(&list, "Check your mail", text, &address))
+}
 
 pub async fn show(State(intake): State<Intake>, Path(token): Path<String>) -> PageResult {
-    let member = find_member(&intake, &token).await?;
-    let member = member.ok_or(Refusal::new(StatusCode::NOT_FOUND, LEFT))?;
-    Ok(own_page(&find(&intake, &member.list).await?, &member, false))
+    let member = find_member(&intake, &token).await?.ok_or(NOT_MEMBER)?;
+    own_page(&intake, &member, None).await
 }
 
 pub async fn change(
@@ -34,6 +72,7 @@ pub async fn change(
     request: HttpRequest,
 ) -> PageResult {
     let member = find_member(&intake, &token).await?;
+    let header = request.headers().clone();
     let fields = read_form(request).await.ok_or(NOT_UNDERSTOOD)?;
     let choice = fields.iter().find_map(|(name, value)| match (name.as_str(), value.trim()) {
         ONE_CLICK => Some(None),
@@ -42,41 +81,44 @@ pub async fn change(
         ("delivery", "paused") => Some(Some(Delivery::Paused)),
         _ => None,
     });
-    match (member, choice.ok_or(NOT_UNDERSTOOD)?) {
-        (Some(member), Some(delivery)) => {
-            intake.store().commit(member::set_delivery(&member, delivery)).await?;
-            Ok(own_page(&find(&intake, &member.list).await?, &Member { delivery, ..member }, true))
-        }
-        (Some(member), None) => leave(&intake, member).await,
-        (None, Some(_)) => Err(Refusal::new(StatusCode::NOT_FOUND, LEFT)),
-        // A mail provider may send its request twice.
-        (None, None) => {
-            Ok(Page("refusal", json!({ "title": "You have left", "text": LEFT })).into_response())
-        }
-    }
+    let Some(delivery) = choice.ok_or(NOT_UNDERSTOOD)? else {
+        return leave(&intake, member.ok_or(LEFT)?, &header).await;
+    };
+    let (member, store) = (member.ok_or(NOT_MEMBER)?, intake.store());
+    match store.commit(member::set_delivery(&member, delivery, store.now())).await {
+        Err(Error::Guard) => return Err(NOT_MEMBER),
+        result => result?,
+    };
+    let before = member.delivery;
+    own_page(&intake, &Member { delivery, ..member }, Some(before)).await
 }
 
-async fn leave(intake: &Intake, member: Member) -> PageResult {
+async fn leave(intake: &Intake, member: Member, fields: &HeaderMap) -> PageResult {
     let (list, pipeline) = (find(intake, &member.list).await?, intake.pipeline());
     let request = Request::new(&list, member.address, None, RequestKind::Unsubscribe);
     // This fails only if they have just left in another way.
-    if let Ok(prepared) = subscriptions(intake, &list, &pipeline.site).grant(&request).await? {
+    if let Ok(prepared) =
+        subscriptions(intake, &list, &pipeline.site, fields).grant(&request).await?
+    {
         commit(intake, prepared).await?;
     }
-    Ok(done(&list, "You have left", LEFT))
+    Ok(done(&list, LEFT_TITLE, LEFT_TEXT, &request.address))
 }
 
 async fn find_member(intake: &Intake, token: &str) -> Result<Option<Member>, Refusal> {
     Ok(member::by_id(intake.store(), &open(intake, TokenKind::Member, token).await?).await?)
 }
 
-fn own_page(list: &List, member: &Member, is_saved: bool) -> Response {
+/// `before` is the delivery that has just been replaced.
+async fn own_page(intake: &Intake, member: &Member, before: Option<Delivery>) -> PageResult {
     let Member { address, delivery, .. } = member;
+    let list = find(intake, &member.list).await?;
+    let reader = TOKENS.sign(intake.store(), TokenKind::Reader, &member.id).await?;
     let variables = json!({
         "address": address, "delivery": delivery.as_str(), "meaning": delivery.meaning(),
-        "is_saved": is_saved,
+        "before": before.map(Delivery::as_str), "reader": reader,
     });
-    page("list-member", list, variables)
+    Ok(page("list-member", &list, variables).into_response())
 }
 
 /// The names and values of a form in either encoding.

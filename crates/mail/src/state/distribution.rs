@@ -50,4 +50,7 @@ pub struct Cursor {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<Address>,
     pub copies: usize,
+    /// Of a digest: when its oldest post was collected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<jiff::Timestamp>,
 }

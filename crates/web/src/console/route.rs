@@ -67,7 +67,7 @@ pub(super) async fn run(
     path: &str,
 ) -> Result<Value, Failure> {
     let response = operation.run(call).await?;
-    if operation.route.is_change {
+    if operation.route.is_change && !operation.route.is_preview {
         let notice = response["notice"].as_str();
         tracing::info!(who = call.who, path, notice, "a change was made");
     }

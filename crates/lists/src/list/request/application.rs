@@ -59,6 +59,7 @@ impl Subscriptions<'_> {
         let application = ListApplication { address: address.clone(), name: name.clone(), digest };
         mail.state.set(key::LIST, self.list.descriptor(Role::Subscribe, None));
         mail.state.set(key::LIST_APPLICATION, application);
+        mail.state.set(key::LANGUAGE, self.language.tag().to_owned());
         let writes = Transaction::from_iter([self.cancel_requests(address)]);
         Prepared { mail, writes, summary: format!("{address} waits for an owner's approval") }
     }

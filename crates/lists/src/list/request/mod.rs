@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use pepsi_config::choice;
 use pepsi_mail::Address;
 use pepsi_pipeline::once::Once;
-use pepsi_pipeline::{Message, Site};
+use pepsi_pipeline::{Message, ReaderLanguage, Site};
 use pepsi_store::secret::Error;
 use pepsi_store::{Record, Statement, Store, Transaction, earlier, later, sql};
 
@@ -22,6 +22,8 @@ use crate::list::settings::Subscription;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const VALID_DAYS: u32 = 3;
+/// For so long, a link that has been used says so.
+const REMEMBERED_DAYS: u32 = 30;
 /// For one mailbox, whatever its `+detail`, from all lists together.
 const MAX_PER_DAY: usize = 10;
 /// For one list, which bounds the table and what the form can be made to send.
@@ -96,6 +98,8 @@ pub struct Subscriptions<'a> {
     pub store: &'a Store,
     pub site: &'a Site,
     pub tokens: &'a Tokens,
+    /// That of whoever asks.
+    pub language: ReaderLanguage,
 }
 
 impl Request {
@@ -109,6 +113,15 @@ impl Request {
         let select = "SELECT id, list, address, name, wish FROM list_request
                       WHERE id = $1 AND expires_at > $2";
         store.query_first(sql!(select, id, store.now())).await?.map(Self::read).transpose()
+    }
+
+    /// Whether the request with this id has been carried out.
+    pub async fn was_confirmed(store: &Store, id: &str) -> pepsi_store::Result<bool> {
+        Self::confirmation(id).is_done(store).await
+    }
+
+    fn confirmation(id: &str) -> Once {
+        Once::new("list-confirmed", &[id], DAY * REMEMBERED_DAYS)
     }
 
     fn read(mut record: Record) -> pepsi_store::Result<Self> {
@@ -163,11 +176,33 @@ impl Subscriptions<'_> {
         Ok(Ok(self.tell(address, notice, writes, &summary)))
     }
 
+    /// Sends a member the link to their page. Nobody else is written to.
+    pub async fn send_link(&self, address: &Address) -> Result<Result<Prepared, Denied>, Error> {
+        let Self { list, store, .. } = *self;
+        let member = match member::find(store, list, address).await? {
+            Some(member) => Some(member),
+            None => member::at_mailbox(store, list, address).await?.into_iter().next(),
+        };
+        let Some(member) = member else { return Ok(Err(Denied::NotMember)) };
+        let hourly = Once::new("list-link", &[&member.id], HOUR);
+        if hourly.is_done(store).await? {
+            return Ok(Err(Denied::AskedAlready));
+        }
+        let mut writes = match self.count_for_day(&member.address).await? {
+            Ok(guard) => guard,
+            Err(denied) => return Ok(Err(denied)),
+        };
+        writes.append(hourly.guard(store.now()));
+        let notice = self.own_link(&member).await?;
+        Ok(Ok(self.tell(&member.address, notice, writes, "is sent the link to their page")))
+    }
+
     /// Carries out a stored request, which can happen only once.
     pub async fn confirm(&self, request: &Request) -> Result<Result<Prepared, Denied>, Error> {
         let spend = sql!("DELETE FROM list_request WHERE id = $1", &request.id).guarded();
         Ok(self.grant(request).await?.map(|prepared| {
             let mut writes = Transaction::from_iter([spend]);
+            writes.append(Request::confirmation(&request.id).guard(self.store.now()));
             writes.append(prepared.writes);
             Prepared { writes, ..prepared }
         }))
@@ -203,7 +238,11 @@ impl Subscriptions<'_> {
             (Some(member), Some(delivery)) => {
                 let member = Member { delivery, ..member };
                 let summary = format!("now has the delivery {delivery}");
-                (member::set_delivery(&member, delivery), self.changed(&member).await?, summary)
+                (
+                    member::set_delivery(&member, delivery, store.now()),
+                    self.changed(&member).await?,
+                    summary,
+                )
             }
         };
         writes.push(self.cancel_requests(address));
@@ -245,11 +284,14 @@ impl Subscriptions<'_> {
         if count.await?.pop().unwrap_or(0_u64) >= MAX_PER_HOUR {
             return Ok(Err(Denied::OverLimit));
         }
+        self.count_for_day(&request.address).await
+    }
+
+    async fn count_for_day(&self, to: &Address) -> Result<Result<Transaction, Denied>, Error> {
         for number in 0..MAX_PER_DAY {
-            let once =
-                Once::new("list-request", &[&request.address.mailbox(), &number.to_string()], DAY);
-            if !once.is_done(store).await? {
-                return Ok(Ok(once.guard(now)));
+            let once = Once::new("list-request", &[&to.mailbox(), &number.to_string()], DAY);
+            if !once.is_done(self.store).await? {
+                return Ok(Ok(once.guard(self.store.now())));
             }
         }
         Ok(Err(Denied::OverLimit))

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use jiff::Timestamp;
-use pepsi_config::{Problem, Problems, Value};
-use pepsi_directory::roster::{self, Listed, as_text};
+use pepsi_config::{Problem, Problems};
+use pepsi_directory::roster::{self, ColumnChoice, ColumnDoubt, Listed, Sheet, as_text};
+use pepsi_mail::Address;
 
 use self::columns::Membership;
 use super::{Delivery, List, Member};
@@ -28,6 +29,13 @@ const MLMMJ_FOLDERS: [(&str, Delivery); 3] = [
 /// of its members by nothing but its name.
 const MAILCHIMP_OTHERS: [&str; 3] = ["nonsubscribed_", "unsubscribed_", "cleaned_"];
 
+/// How to choose the column of the addresses, and that of the names.
+type Advice = [&'static str; 2];
+pub const IN_COMMAND: Advice =
+    ["choose with --address-column", "choose with --name-column, which also takes none"];
+pub const IN_API: Advice = ["choose with address_column", "choose with name_column"];
+pub const IN_FORM: Advice = ["choose one in the preview"; 2];
+
 /// The people in a member file, each once.
 #[derive(Default)]
 pub struct Import {
@@ -40,6 +48,7 @@ pub struct Import {
 /// faulty line prevents them all.
 pub fn read(
     path: &Path,
+    choice: &ColumnChoice,
     list: &List,
     delivery: Option<Delivery>,
     now: Timestamp,
@@ -48,19 +57,50 @@ pub fn read(
     let mut problems = Problems::default();
     let mut rows = Vec::new();
     for (file, usual) in files {
-        let listed = problems.absorb(roster::read(&file)).unwrap_or_default();
-        let of_file =
-            MemberFile { path: &file, list, delivery: delivery.or(usual), now }.lines(&listed);
+        let member_file = MemberFile { path: &file, list, delivery: delivery.or(usual), now };
+        let of_file = sheet_of(&file).and_then(|sheet| member_file.rows(sheet, choice, IN_COMMAND));
         rows.extend(problems.absorb(of_file).unwrap_or_default());
     }
     problems.or(Import::of(rows))
 }
 
-/// The same for what was pasted into a form, which faults call `name`.
-pub fn read_text(name: &str, text: &str, list: &List, now: Timestamp) -> Result<Import, Problems> {
-    let path = Path::new(name);
-    let listed = roster::read_bytes(path, text.as_bytes(), pepsi_mail::Address::from_text)?;
-    Ok(Import::of(MemberFile { path, list, delivery: None, now }.lines(&listed)?))
+/// The same for what was sent in a form.
+pub fn read_sheet(
+    sheet: Sheet<'_>,
+    choice: &ColumnChoice,
+    advice: Advice,
+    list: &List,
+    now: Timestamp,
+) -> Result<Import, Problems> {
+    let file = MemberFile { path: sheet.path(), list, delivery: None, now };
+    Ok(Import::of(file.rows(sheet, choice, advice)?))
+}
+
+pub fn sheet_of(file: &Path) -> Result<Sheet<'_>, Problems> {
+    roster::sheet(file, &roster::bytes_of(file)?)
+}
+
+/// All that a file lists in these `columns`, whatever it says of their delivery.
+pub fn addresses(
+    mut sheet: Sheet<'_>,
+    columns: Vec<String>,
+    advice: &str,
+) -> Result<Vec<Address>, Problems> {
+    check_doubt(&sheet, sheet.address_doubt(), &columns, advice)?;
+    sheet.choose(&ColumnChoice { addresses: columns, names: Vec::new() })?;
+    Ok(sheet.listed()?.into_iter().map(|listed| listed.address).collect())
+}
+
+fn check_doubt(
+    sheet: &Sheet<'_>,
+    doubt: Option<ColumnDoubt>,
+    chosen: &[String],
+    advice: &str,
+) -> Result<(), Problem> {
+    match doubt.filter(|_| chosen.is_empty()) {
+        Some(doubt) => Err(Problem::in_file(sheet.path(), format!("{}; {advice}", doubt.reason))),
+        None => Ok(()),
+    }
 }
 
 impl Import {
@@ -113,6 +153,20 @@ struct MemberFile<'a> {
 }
 
 impl MemberFile<'_> {
+    fn rows(
+        &self,
+        mut sheet: Sheet<'_>,
+        choice: &ColumnChoice,
+        [for_addresses, for_names]: Advice,
+    ) -> Result<Vec<ImportedRow>, Problems> {
+        check_doubt(&sheet, sheet.address_doubt(), &choice.addresses, for_addresses)?;
+        sheet.choose(choice)?;
+        let rows = self.lines(&sheet.listed()?)?;
+        // Last, since a second text may be a word like `digest`, which has better advice.
+        check_doubt(&sheet, sheet.name_doubt(), &choice.names, for_names)?;
+        Ok(rows)
+    }
+
     fn lines(&self, listed: &[Listed]) -> Result<Vec<ImportedRow>, Problems> {
         let mut rows = Vec::new();
         let mut faults = Vec::new();

@@ -72,7 +72,7 @@ impl Run<'_> {
         held: &HeldPost,
         application: &ListApplication,
     ) -> Result<ListNotice, Defer> {
-        let Subscriptions { list, store, site, tokens } = self.subscriptions;
+        let Subscriptions { list, store, site, tokens, .. } = self.subscriptions;
         let link = tokens.link(store, site, TokenKind::Moderate, &held.id).await?;
         let page = link.map(|link| format!("Or decide on this page:\n\n{link}\n\n"));
         let name =

@@ -39,7 +39,9 @@ impl Stage for ListCommand {
         let Some((list, descriptor)) = list::of(message, store).await? else {
             return Ok(sender::list_is_gone(message));
         };
-        let subscriptions = Subscriptions { list: &list, store, site, tokens: &self.tokens };
+        let language = sender::language(message);
+        let subscriptions =
+            Subscriptions { list: &list, store, site, tokens: &self.tokens, language };
         let run = Run { replies: &self.replies, list: &list, subscriptions, message, context };
         if descriptor.role == Role::Owner {
             return run.forward_to_owners().await;

@@ -29,6 +29,7 @@ pub fn proven(post: &Message, site: &Site) -> Option<Address> {
 /// is a reason: a needless rewriting does less harm than copies that every large provider refuses.
 pub async fn reason_to_rewrite(
     post: &Message,
+    gets_footer: bool,
     list: &List,
     lookups: &Lookups,
     context: &Context<'_>,
@@ -58,7 +59,11 @@ pub async fn reason_to_rewrite(
             return Ok(Some(format!("the DMARC policy for {domain} is unknown: {error}")));
         }
     };
-    let signatures = signatures_of_copy(post, &domain, list, lookups, context).await?;
+    let signatures = if gets_footer {
+        Vec::new()
+    } else {
+        signatures_of_copy(post, &domain, list, lookups, context).await?
+    };
     let passes = match policy {
         Some(policy) => {
             policy.align(lookups, &domain, &Spf::default(), &signatures).await.dkim == Verdict::Pass
@@ -86,7 +91,7 @@ async fn signatures_of_copy(
         fields::add_one_click(&mut header, list, &url.to_string());
     }
     let verifier = Verifier::new(&header, Some(domain), context.now);
-    let Some(mut verifier) = verifier.filter(|_| list.settings.footer.is_none()) else {
+    let Some(mut verifier) = verifier else {
         return Ok(Vec::new());
     };
     let keys = verifier.fetch_keys(lookups).await;

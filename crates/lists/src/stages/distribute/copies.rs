@@ -5,7 +5,7 @@ use pepsi_mail::{Envelope, Notify, Recipient, Ret, xtext};
 use pepsi_pipeline::{Context, Defer, Message, Next, Outcome};
 
 use super::{ListDistribute, fields, next_step};
-use crate::list::{Delivery, List, Member, Role, TokenKind, member};
+use crate::list::{Delivery, List, Member, Role, TokenKind, digest, member};
 
 /// One commit has at most so many copies, and about so many bytes of their headers. Other mail
 /// waits for it.
@@ -27,8 +27,16 @@ impl ListDistribute {
         let members = member::page(context.store, list, cursor.after.as_ref(), limit).await?;
         let mut copies = Vec::new();
         let is_secure = message.state.has(key::SECURE);
+        let former_readers = match (members.first().zip(members.last()), cursor.since) {
+            (Some(range), Some(since)) => {
+                digest::former_readers(context.store, range, since).await?
+            }
+            _ => Vec::new(),
+        };
         let gets_copy = |member: &&Member| {
-            member.delivery == delivery || (is_secure && member.delivery == Delivery::Digest)
+            member.delivery == delivery
+                || (is_secure && member.delivery == Delivery::Digest)
+                || former_readers.contains(&member.id)
         };
         for member in members.iter().filter(gets_copy) {
             copies.push(self.copy(message, list, member, context).await?);
@@ -38,7 +46,7 @@ impl ListDistribute {
         // The first successor keeps the row's id, which must not become one member's.
         let outcome = match members.last() {
             Some(last) => {
-                let cursor = Cursor { after: Some(last.address.clone()), copies: total };
+                let cursor = Cursor { after: Some(last.address.clone()), copies: total, ..cursor };
                 Outcome::from(next_step(match delivery {
                     Delivery::Digest => Distribution::Digest(cursor),
                     _ => Distribution::Post(cursor),

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use pepsi_mail::compose::{self, Letter};
 use pepsi_mail::state::{Cursor, Distribution, key};
-use pepsi_mail::{Domain, Field, Header};
-use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, compute, seven_bit};
+use pepsi_mail::{Field, Header};
+use pepsi_pipeline::{Context, Defer, Message, Next, Outcome, Site, compute, seven_bit};
 use pepsi_store::Transaction;
 
 use super::{author, fields, next_step};
@@ -68,16 +68,18 @@ pub async fn send_if_due(id: i64, list: &List, context: &Context<'_>) -> Result<
     for post in &issue.posts {
         posts.push(post.load(store).await?);
     }
-    let (owned_list, hostname) = (list.clone(), context.site.hostname.clone());
-    let (header, body) = compute(move || write(&posts, &owned_list, hostname, now)).await;
-    let digest = next_step(Distribution::Digest(Cursor::default())).header(header).body(body);
+    let (owned_list, site) = (list.clone(), context.site.clone());
+    let (header, body) = compute(move || write(&posts, &owned_list, &site, now)).await;
+    let since = issue.posts.first().map(|post| post.collected_at);
+    let cursor = Cursor { since, ..Cursor::default() };
+    let digest = next_step(Distribution::Digest(cursor)).header(header).body(body);
     // The timer runs again, as older posts may have filled this digest.
     let outcome = Outcome::from(Next::again()).and(digest).write(issue.close(now));
     Ok(outcome.note(format!("wrote a digest of {}", count(issue.posts.len()))))
 }
 
 /// A table of contents, the posts, and the footer.
-fn write(posts: &[Bytes], list: &List, hostname: Domain, date: Timestamp) -> (Header, Bytes) {
+fn write(posts: &[Bytes], list: &List, site: &Site, date: Timestamp) -> (Header, Bytes) {
     let subject =
         format!("{} digest, {}: {}", list.name(), date.strftime("%F"), count(posts.len()));
     let mut contents = format!("{subject}\n\n");
@@ -95,17 +97,17 @@ fn write(posts: &[Bytes], list: &List, hostname: Domain, date: Timestamp) -> (He
     let enclosed = posts.iter().map(|post| part("message/rfc822", post));
     let (content_type, enclosed) = compose::multipart("digest", enclosed);
     let parts = [compose::text_part(&contents), part(&content_type, &enclosed)];
-    let footer = list.settings.footer.as_deref().map(compose::text_part);
+    let footer = list.footer(site).as_deref().map(compose::text_part);
     let (content_type, body) = compose::multipart("mixed", parts.into_iter().chain(footer));
 
     let (from, from_name) = (list.address_for(Role::Request), Some(list.name()));
-    let to = list.address.clone();
+    let (to, hostname) = (list.address.clone(), site.hostname.clone());
     let letter = Letter { from, from_name, to, subject, text: String::new(), date, hostname };
     let mut header = letter.header();
     header.append("Reply-To", list.address.as_str());
     header.append("Content-Type", &content_type);
     header.append_raw(label(&body).as_bytes());
-    fields::add_list_fields(&mut header, list);
+    fields::add_list_fields(&mut header, list, site);
     (header, body.into())
 }
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use pepsi_mail::{Field, Header, compose, mime};
-use pepsi_pipeline::Context;
+use pepsi_pipeline::{Context, Site};
 
 use crate::list::settings::Posting;
 use crate::list::{List, Role};
@@ -60,12 +60,12 @@ pub fn for_members(posted: &Header, list: &List, context: &Context<'_>) -> Heade
             header.append(name, &value);
         }
     }
-    add_list_fields(&mut header, list);
+    add_list_fields(&mut header, list, context.site);
     header
 }
 
 /// RFC 2369 §3, RFC 2919 §3.
-pub fn add_list_fields(header: &mut Header, list: &List) {
+pub fn add_list_fields(header: &mut Header, list: &List, site: &Site) {
     let name = list.settings.description.clone().unwrap_or_else(|| list.name());
     header.append("List-Id", &format!("{} <{}>", phrase(&name), list.id()));
     match list.settings.posting {
@@ -77,6 +77,9 @@ pub fn add_list_fields(header: &mut Header, list: &List) {
     header.append("List-Subscribe", &mailto(list, Role::Subscribe));
     header.append("List-Unsubscribe", &mailto(list, Role::Unsubscribe));
     header.append("List-Owner", &mailto(list, Role::Owner));
+    if let Some(url) = list.archive_url(site) {
+        header.append("List-Archive", &format!("<{url}>"));
+    }
     header.append("Precedence", "list");
     // Unlike `List-Id`, this outlasts the other lists in a loop.
     header.append("X-Loop", list.address.as_str());

@@ -21,9 +21,10 @@ use pepsi_pipeline::{
     Conduct, Context, Defer, Destinations, Event, Kind, Message, Next, Outcome, Properties, Setup,
     Stage, StandIn, Stops, Traffic, Wiring, arc_chain, compute_if_large, secure_tag, seven_bit,
 };
-use pepsi_store::Store;
+use pepsi_store::{Store, Transaction};
 
-use crate::list::{self, Delivery, List, Tokens, sender};
+use crate::list::settings::WebArchive;
+use crate::list::{self, Delivery, List, Tokens, archive as web_archive, sender};
 
 const CONCURRENCY: usize = 8;
 const DECRYPTED: &str =
@@ -138,25 +139,29 @@ impl ListDistribute {
         let arrival = self.arrival(message, &mut notes, context).await?;
         let mut post = message.clone();
         post.header = fields::for_members(&message.header, list, context);
+        let secure = secure_tag::demand(message, context.site);
+        let is_private = secure.is_some() || message.is_decrypted();
+        let archived = add_to_web_archive(&mut post, list, is_private, &mut notes, context).await?;
+        let footer = footer_for(&post, list, context);
         let lookups = Lookups::new(&self.dns, self.timeout);
-        let rewriting = author::reason_to_rewrite(&post, list, &lookups, context).await?;
+        let rewriting =
+            author::reason_to_rewrite(&post, footer.is_some(), list, &lookups, context).await?;
         notes.extend(rewriting.iter().map(|reason| format!("From rewritten: {reason}")));
 
         // A digest cannot be protected for one post, so its readers get such a post by itself.
-        let secure = secure_tag::demand(message, context.site);
         let timer = match secure {
             Some(_) => None,
             None => digest::collect(&post, list, context).await?,
         };
         author::address(&mut post.header, list, rewriting.is_some());
-        if let Some(footer) = list.settings.footer.clone()
+        if let Some(footer) = footer.clone()
             && !add_footer(&mut post, footer, context.store).await?
         {
             notes.push("no footer, which would keep mail programs from opening it".into());
         }
         let may_keep_signature = message.header.first("DKIM-Signature").is_some()
             && rewriting.is_none()
-            && list.settings.footer.is_none()
+            && footer.is_none()
             && subject_of(&post) == subject_of(message);
         if !may_keep_signature {
             notes.extend(seven_bit::convert(&mut post, context.store).await?);
@@ -169,7 +174,8 @@ impl ListDistribute {
             next = next.set(key::SECURE, secure);
         }
         let mut outcome =
-            Outcome::from(next.header(post.header).body(post.body).outer_header(None));
+            Outcome::from(next.header(post.header).body(post.body).outer_header(None))
+                .write(archived);
         if let Some((timer, writes)) = timer {
             outcome = outcome.and(timer).write(writes);
         }
@@ -197,6 +203,37 @@ impl ListDistribute {
         notes.extend(note);
         Ok(Some(arc_chain::arrival(&origin, Some(verdict.unwrap_or_default()))))
     }
+}
+
+/// Many mail programs show a signature only at the top of a message, so the line on leaving is not
+/// reason enough to enclose a signed post.
+fn footer_for(post: &Message, list: &List, context: &Context<'_>) -> Option<String> {
+    let top = mime::Part::parse(post.header.as_bytes());
+    let is_signed = top.is_ok_and(|top| top.media_type == "multipart/signed");
+    list.footer(context.site).filter(|_| !is_signed || list.settings.footer.is_some())
+}
+
+/// Gives the writes that store the post, and tells its readers where it is (RFC 5064).
+async fn add_to_web_archive(
+    post: &mut Message,
+    list: &List,
+    is_private: bool,
+    notes: &mut Vec<String>,
+    context: &Context<'_>,
+) -> Result<Transaction, Defer> {
+    if list.settings.web_archive == WebArchive::Off {
+        return Ok(Transaction::default());
+    }
+    if is_private || web_archive::is_declined(&post.header) {
+        notes.push("not in the web archive, as its author wants".into());
+        return Ok(Transaction::default());
+    }
+    let (id, writes) = web_archive::add(context.store, list, post).await?;
+    if let Some(url) = list.archive_url(context.site) {
+        post.header.append("Archived-At", &format!("<{url}/{id}>"));
+    }
+    notes.push(format!("in the web archive as {id}"));
+    Ok(writes)
 }
 
 fn subject_of(message: &Message) -> Option<&[u8]> {
@@ -240,7 +277,7 @@ async fn archive(message: &Message, list: &List, context: &Context<'_>) -> Resul
 }
 
 fn without_list(step: Option<Distribution>, message: &Message) -> Outcome {
-    let mut writes = pepsi_store::Transaction::default();
+    let mut writes = Transaction::default();
     match step {
         None => return sender::list_is_gone(message),
         Some(Distribution::Collected { post }) => writes.release_kept(post),

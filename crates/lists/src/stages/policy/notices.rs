@@ -10,28 +10,41 @@ use super::Run;
 use super::rules::UNPROVEN;
 use crate::list::held::HeldPost;
 use crate::list::{ListNotice, Role, TokenKind, sender};
+use crate::words::WORDS;
 
 /// So much is quoted of a post that is not attached.
 const EXCERPT_CHARS: usize = 4000;
 
 impl Run<'_> {
     pub(super) fn not_posted(&self, reason: &str, explanation: &str) -> ListNotice {
-        let what = format!("Your message was not posted to {}", self.list.address);
-        let text = self.list.refusal(&what, reason, "moderator", explanation);
-        self.list.notice(format!("Not posted: {}", auto_reply::subject(self.message)), text)
+        let language = sender::language(self.message);
+        let what = "Your message was not posted to {list}";
+        let text = self.list.refusal(language, what, reason, ("The moderator wrote:", explanation));
+        let subject = format!(
+            "{}: {}",
+            WORDS.say(language, "Not posted", &[]),
+            auto_reply::subject(self.message)
+        );
+        self.list.notice(subject, text)
     }
 
     pub(super) fn awaiting_approval(&self, post: &HeldPost) -> ListNotice {
+        let language = sender::language(self.message);
+        let say = |english| WORDS.say(language, english, &[]);
         // A forger must not learn whether the address that they used is a member's.
         let is_proven = sender::is_proven(self.message, self.context.site);
-        let text = format!(
-            "Your message to {} waits for a moderator:\n{}.\n\n\
-             It is dropped unless they approve it by {}.",
-            post.list,
-            if is_proven { post.reason.as_str() } else { UNPROVEN },
-            readable_time(post.due_at),
+        let reason = say(if is_proven { post.reason.as_str() } else { UNPROVEN });
+        let text = WORDS.say(
+            language,
+            "Your message to {list} waits for a moderator:\n{reason}.\n\n\
+             It is dropped unless they approve it by {time}.",
+            &[
+                ("list", post.list.as_str()),
+                ("reason", &reason),
+                ("time", &readable_time(post.due_at)),
+            ],
         );
-        self.list.notice(format!("Awaiting approval: {}", post.subject), text)
+        self.list.notice(format!("{}: {}", say("Awaiting approval"), post.subject), text)
     }
 
     /// A notice for each moderator, with the post attached if it can travel that way.
@@ -62,7 +75,7 @@ impl Run<'_> {
         let compose = |moderator| {
             let mut mail = notice.clone().to(moderator, context.site, context.now);
             if let Some(whole) = &whole {
-                attach(&mut mail, &notice.text, whole);
+                attach(&mut mail, &notice.signed_text(context.site), whole);
             }
             // It repeats what its author wanted protected (RFC 8689 §5).
             if message.state.is(key::REQUIRETLS) {

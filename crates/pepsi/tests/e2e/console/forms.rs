@@ -101,7 +101,7 @@ fn an_operator_sets_up_a_list_and_keys() -> TestResult {
     root.open("/lists")?;
     root.fill(&[("[name=list]", "dev@example.org\n")], "is a list now")?;
     root.fill(
-        &[("[name=posting]", "mod"), ("[name=description]", &format!("{MARKUP}\n"))],
+        &[("[name=posting]", "Members,"), ("[name=description]", &format!("{MARKUP}\n"))],
         "saved",
     )?;
     assert_eq!(api.get(list)?["list"]["settings"]["posting"], "moderated");
@@ -110,10 +110,8 @@ fn an_operator_sets_up_a_list_and_keys() -> TestResult {
         &[("#add [name=member]", "cy@far.test"), ("#add [name=name]", &format!("{MARKUP}\n"))],
         "a member now",
     )?;
-    root.fill(
-        &[("#import textarea", "di@far.test\ned@far.test"), ("#import button", "\n")],
-        "2 added",
-    )?;
+    api.post(&format!("{list}/members/import"), &json!({ "text": "di@far.test\ned@far.test" }))?;
+    root.open(&members)?;
     root.fill(
         &[(".change summary", "\n"), (".change [name=delivery]", "di"), (".change button", "\n")],
         "is changed",
@@ -124,7 +122,7 @@ fn an_operator_sets_up_a_list_and_keys() -> TestResult {
             .contains("cy@far.test,digest")
     );
     root.browser.type_into("[rel=next]", "\n")?;
-    root.browser.text(".pages:not(:has([rel=next]))")?;
+    root.browser.text(".paging nav:not(:has([rel=next]))")?;
     assert!(root.browser.text("tbody")?.starts_with("ed@far.test"));
 
     root.open("/keys")?;
@@ -148,5 +146,6 @@ fn an_operator_sets_up_a_list_and_keys() -> TestResult {
     root.browser.screenshot("operator-phone-key")?;
     root.fill(&[(".revoke", "\n"), ("#confirm", "\n")], "Revoked")?;
     root.open(&posts)?;
+    root.browser.type_into(".read", "\n")?;
     root.fill(&[(".approve", "\n")], "is approved")
 }

@@ -116,18 +116,18 @@ fn an_owner_decides_on_the_web_and_through_the_api() -> TestResult {
         Ok(())
     };
     let page = link(&owners_notice(exchange(&site, confirm)?, "bo@far.test"))?;
-    assert_eq!(site.fetch(&confirmation, "")?.status, 404);
+    assert!(site.fetch(&confirmation, "")?.text().contains("confirmed this already"));
 
     browser.open(&format!("http://{}{page}", site.server.web_address("http")?))?;
-    assert_eq!(browser.text("h1")?, "Request to join, as Bo");
-    browser.screenshot("list-admit")?;
+    assert!(browser.text("dl")?.contains("Request to join, as Bo"));
+    browser.check_page("list-admit")?;
     assert!(members(&site)?.is_empty());
     only(exchange(&site, || {
         browser.click("#approve")?;
         browser.text("[role=status]")
     })?);
     let late = site.fetch(&format!("POST {page}"), "decision=reject")?;
-    assert!(late.status == 409 && late.text().contains("request was already approved"));
+    assert!(late.status == 409 && late.text().contains("from bo@far.test was approved"));
 
     site.server.add_user("root", &["--admin"])?;
     let api = site.server.api("root")?;

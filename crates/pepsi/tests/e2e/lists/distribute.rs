@@ -62,6 +62,7 @@ impl Site {
         server.run(&["list", "import", LIST, &server.path("members").to_string_lossy()])?;
         let site = Self { server, remote, _dns: dns };
         site.set("posting", "open")?;
+        site.set("leave_footer", "no")?;
         settings.iter().try_for_each(|(name, value)| site.set(name, value))?;
         Ok(site)
     }

@@ -2,8 +2,11 @@
 
 mod addresses;
 mod approval;
+mod archive;
 mod bounce_accuracy;
 mod bounces;
+mod browser;
+mod chores;
 mod commands;
 mod distribute;
 mod forgery;
@@ -11,6 +14,7 @@ mod import;
 mod life;
 mod manage;
 mod neighbours;
+mod new_site;
 mod pages;
 mod policy;
 mod talk;

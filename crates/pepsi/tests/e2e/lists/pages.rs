@@ -28,9 +28,8 @@ fn a_visitor_joins_pauses_and_leaves() -> TestResult {
     browser.type_into("#name", &format!("\">{MARKUP}"))?;
     browser.click("#digest")?;
     browser.click("#join")?;
-    assert!(browser.text("[role=alert]")?.contains("cannot join"));
+    assert!(browser.text(".error")?.contains("cannot join"));
     assert_eq!(browser.evaluate(ACTIVE)?, 0);
-    browser.screenshot("list-join")?;
     browser.evaluate("document.querySelector('#address').value += '@far.test'")?;
     browser.click("#join")?;
     assert!(browser.text("[role=status]")?.contains("a message to bo@far.test"));
@@ -38,12 +37,11 @@ fn a_visitor_joins_pauses_and_leaves() -> TestResult {
     let question = site.remote.next_message()?;
     assert!(!text_of(&question)?.contains("script"));
     visit(&browser, &site, &link(&question)?)?;
-    browser.screenshot("list-confirm")?;
     assert!(members(&site)?.is_empty());
     browser.click("#confirm")?;
     assert_eq!(browser.text("[role=status]")?, "bo@far.test is now a member.");
     assert_eq!(members(&site)?, ["bo@far.test digest"]);
-    assert_eq!(site.fetch(&format!("POST {}", link(&question)?), "")?.status, 404);
+    assert_eq!(site.fetch(&format!("POST {}", link(&question)?), "")?.status, 200);
 
     browser.become_phone()?;
     visit(&browser, &site, &link(&site.remote.next_message()?.mail)?)?;
@@ -51,7 +49,7 @@ fn a_visitor_joins_pauses_and_leaves() -> TestResult {
     browser.click("#save")?;
     assert!(browser.text("[role=status]")?.contains("paused"));
     assert_eq!(members(&site)?, ["bo@far.test paused"]);
-    browser.screenshot("list-member")?;
+    browser.click("summary")?;
     browser.click("#leave")?;
     assert_eq!(
         site.remote.next_message()?.header("Subject").unwrap(),
@@ -66,18 +64,18 @@ fn a_moderator_reads_and_decides() -> TestResult {
     let (site, browser) = (club(Engine::Sqlite, "")?, Browser::start()?);
     let (_, notice) = hold(&site, "bo@far.test", &format!("Subject: {MARKUP}\n\nHi,\n\n{MARKUP}"))?;
     visit(&browser, &site, &link(&notice)?)?;
-    assert_eq!(browser.text("h1")?, MARKUP);
+    assert_eq!(browser.text("h2")?, MARKUP);
     assert!(browser.text("#message")?.contains(MARKUP));
     assert_eq!(browser.evaluate(ACTIVE)?, 0);
+    browser.click("#refuse summary")?;
     browser.type_into("#reason", "No markup, please.")?;
-    browser.screenshot("list-moderate")?;
     let refusal = only(exchange(&site, || {
         browser.click("#reject")?;
         browser.text("[role=status]")
     })?);
     assert!(text_of(&refusal)?.contains("> No markup, please."));
     let late = site.fetch(&format!("POST {}", link(&notice)?), "decision=approve")?;
-    assert!(late.status == 409 && late.text().contains("already rejected"));
+    assert!(late.status == 409 && late.text().contains("was rejected"));
 
     let (_, notice) = hold(&site, "bo@far.test", "Subject: Plain\n\nHi")?;
     let misused = link(&notice)?.replace("moderate", "confirm");
