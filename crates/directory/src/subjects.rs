@@ -1,11 +1,13 @@
 //! What one subject may need to know of the addresses that another keeps.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use pepsi_config::choice;
 use pepsi_mail::state::Blocks;
 use pepsi_mail::{Address, Envelope};
-use pepsi_pipeline::{Message, Pipeline, Registry, Site, async_trait};
+use pepsi_pipeline::{Context, Defer, Message, Pipeline, Registry, Site, async_trait};
 use pepsi_store::{Result, Store, Transaction};
 
 use crate::account::{Account, Login};
@@ -71,14 +73,13 @@ pub trait BlockLists: Send + Sync {
 /// A subject that knows whose mail a user wants.
 #[async_trait]
 pub trait Correspondents: Send + Sync {
-    /// Those in `part` who have written to the message's author, or have admitted them. The message
-    /// must prove its author.
-    async fn who_knows_author(
+    /// Those in `part` who must get the message whatever it looks like, each with the reason.
+    async fn who_wants(
         &self,
         message: &Message,
         part: &Envelope,
-        store: &Store,
-    ) -> Result<Vec<Address>>;
+        context: &Context<'_>,
+    ) -> Result<HashMap<Address, &'static str>, Defer>;
 }
 
 /// A subject that learns from what users do with their mail.

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use pepsi_directory::subjects::Occasion;
 
+use crate::classifier::{Classifier, Example};
 use crate::lesson::SITE;
 use crate::model::{Reputation, Tally, Verdict};
 
@@ -55,6 +56,30 @@ pub fn agreed(all: &[Taught]) -> Vec<&Taught> {
         }
     }
     agreed
+}
+
+/// Adds to `said` the good mail that is only implied, for each user apart. Nobody seconds that, so it
+/// must pass a classifier that was made without its user.
+pub fn with_plausible(
+    mut said: Vec<Example>,
+    implied: Vec<Vec<Example>>,
+    features: usize,
+) -> Vec<Example> {
+    let mut halves = [Vec::new(), Vec::new()];
+    for (user, examples) in implied.into_iter().enumerate() {
+        halves[user % 2].extend(examples);
+    }
+    let judges = [0, 1].map(|half| {
+        let others = Vec::from_iter(said.iter().chain(&halves[1 - half]));
+        (!halves[half].is_empty()).then(|| Classifier::train(&others, None, features))?
+    });
+    for (examples, judge) in halves.into_iter().zip(judges) {
+        let Some(judge) = judge else { continue };
+        let passes =
+            |it: &Example| judge.excess(&it.features, None).is_some_and(|excess| excess < 0.0);
+        said.extend(examples.into_iter().filter(passes));
+    }
+    said
 }
 
 /// A user has one voice of each kind on a domain or a network, and an operator one for each lesson.

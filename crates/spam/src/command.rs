@@ -193,8 +193,7 @@ async fn score(paths: &[PathBuf], user: Option<Address>, as_json: bool, call: &C
         let (header, body) = Header::split(file.bytes);
         let mut evidence = Evidence::of(&header, &body, !stamps.is_empty(), site);
         evidence.sender = lesson::stored_sender(&header);
-        let imitation = evidence.author.imitation(domain, site, store).await?;
-        evidence.signals.extend(imitation);
+        evidence.find_imitation(domain, site, store).await?;
         let signals = evidence.signals_for(common.as_deref(), own.as_deref());
         let score = DEFAULT_THRESHOLDS.judge(signals, true);
         let path = file.path.to_string_lossy();

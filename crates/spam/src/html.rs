@@ -9,7 +9,8 @@ use html5gum::{Span, Tokenizer};
 const INLINE: &[&str] =
     &["b", "big", "em", "font", "i", "s", "small", "span", "strong", "sub", "sup", "u"];
 const UNSEEN: &[&str] = &["script", "style"];
-const LONGEST_VALUE: usize = 24;
+/// Of a name or a value in the markup, where a tag's name is repeated for each attribute.
+const LONGEST: usize = 24;
 
 #[derive(Default)]
 pub struct Html {
@@ -65,7 +66,7 @@ impl Reader {
             }
             CallbackEvent::AttributeName { name } => {
                 self.attribute.clear();
-                self.attribute.push_str(&String::from_utf8_lossy(name));
+                self.attribute.push_str(&String::from_utf8_lossy(&name[..name.len().min(LONGEST)]));
             }
             CallbackEvent::AttributeValue { value } => self.value(&String::from_utf8_lossy(value)),
             CallbackEvent::String { value } if !self.is_unseen => {
@@ -78,7 +79,7 @@ impl Reader {
 
     fn pass_tag(&mut self, name: &[u8]) {
         self.tag.clear();
-        self.tag.push_str(&String::from_utf8_lossy(name));
+        self.tag.push_str(&String::from_utf8_lossy(&name[..name.len().min(LONGEST)]));
         if self.tag == "a" {
             self.close_link();
         }
@@ -88,7 +89,7 @@ impl Reader {
     }
 
     fn value(&mut self, value: &str) {
-        let shown = if value.len() <= LONGEST_VALUE { value } else { "" };
+        let shown = if value.len() <= LONGEST { value } else { "" };
         self.html.markup.extend(["\n", &self.tag, " ", &self.attribute, "=", shown]);
         match (&*self.tag, &*self.attribute) {
             ("a", "href") => self.open_link = Some((value.to_owned(), self.html.text.len())),
@@ -106,5 +107,16 @@ impl Reader {
         if let Some((target, start)) = self.open_link.take() {
             self.html.links.push(Link { target, text: self.html.text[start..].trim().to_owned() });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_markup_grows_with_the_source() {
+        let source = format!("<{}{}>", "a".repeat(40_000), " b=c".repeat(10_000));
+        assert!(Html::read(&source).markup.len() < 10 * source.len());
     }
 }

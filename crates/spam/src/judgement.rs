@@ -3,6 +3,7 @@
 use pepsi_mail::Header;
 use pepsi_mail::state::{SpamScore, SpamVerdict};
 use pepsi_pipeline::Site;
+use pepsi_store::{Result, Store};
 
 use crate::features::Features;
 use crate::model::{Model, Tally, Verdict};
@@ -50,6 +51,13 @@ impl Evidence {
         }
     }
 
+    /// `domain` is where the recipient is.
+    pub async fn find_imitation(&mut self, domain: &str, site: &Site, store: &Store) -> Result<()> {
+        let is_proven = !self.sender.address.is_empty();
+        self.signals.extend(self.author.imitation(is_proven, domain, site, store).await?);
+        Ok(())
+    }
+
     /// For a recipient whose own model is `user`.
     pub fn signals_for(&self, site: Option<&Model>, user: Option<&Model>) -> Vec<Signal> {
         let Some((features, sketch)) = &self.learnt else { return self.signals.clone() };
@@ -57,9 +65,16 @@ impl Evidence {
         let excess = own.and_then(|own| own.excess(features, common));
         let mut signals = self.with_classifier(excess.or_else(|| common?.excess(features, None)));
         let verdicts = user.map_or(&[][..], |user| &user.verdicts);
-        signals.extend(likeness(sketch, verdicts));
         signals.extend(self.known_address(verdicts));
         let ProvenSender { domain, network, .. } = &self.sender;
+        let badness = |source: &String| {
+            let tallies = [site, user].map(|model| model?.reputation.get(source).copied());
+            let count =
+                |kind: usize| tallies.iter().flatten().map(|Tally(it)| f64::from(it[kind])).sum();
+            let (good, spam): (f64, f64) = (count(0), count(1));
+            (spam - good) / (spam + good + NEUTRAL_VERDICTS)
+        };
+        signals.extend(likeness(sketch, verdicts, domain, badness(domain) < 0.0));
         for (source, most, bad, good) in [
             (
                 domain,
@@ -74,11 +89,7 @@ impl Evidence {
                 "mail from its network has been good",
             ),
         ] {
-            let tallies = [site, user].map(|model| model?.reputation.get(source).copied());
-            let count =
-                |kind: usize| tallies.iter().flatten().map(|Tally(it)| f64::from(it[kind])).sum();
-            let (goods, spams): (f64, f64) = (count(0), count(1));
-            let points = most * (spams - goods) / (spams + goods + NEUTRAL_VERDICTS);
+            let points = most * badness(source);
             // Spammers use the large providers too, so a good name counts for less.
             let signal = if points > 0.0 {
                 Signal::new(points, bad)
@@ -131,8 +142,21 @@ impl Evidence {
 }
 
 /// The user's word on the most similar message. Of equals, the first in `verdicts` counts.
-fn likeness(sketch: &Sketch, verdicts: &[Verdict]) -> Option<Signal> {
-    let like = verdicts.iter().rev().filter_map(|it| Some((it.sketch.likeness(sketch)?, it)));
+///
+/// Phishing copies good mail. So a good message speaks only for its own proven `domain`, and junk from
+/// elsewhere does not speak against a domain that `has_good_name`.
+fn likeness(
+    sketch: &Sketch,
+    verdicts: &[Verdict],
+    domain: &str,
+    has_good_name: bool,
+) -> Option<Signal> {
+    let counts = |it: &&Verdict| it.sender.domain == domain || (it.is_spam && !has_good_name);
+    let like = verdicts
+        .iter()
+        .rev()
+        .filter(counts)
+        .filter_map(|it| Some((it.sketch.likeness(sketch)?, it)));
     let (_, nearest) = like.max_by(|a, b| a.0.total_cmp(&b.0))?;
     match nearest.is_spam {
         _ if nearest.occasion.is_implied() => None,

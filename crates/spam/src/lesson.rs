@@ -118,6 +118,11 @@ pub fn restamp(owner: &str) -> Statement {
     sql!("UPDATE spam_owner SET stamp = $2 WHERE owner = $1", owner, fastrand::i64(1..))
 }
 
+fn was_decrypted(message: &Bytes) -> bool {
+    let (header, _) = Header::split(message.clone());
+    header.all("X-Pepsi-Crypto").any(|field| field.text().contains("decryption=decrypted"))
+}
+
 pub struct Lessons;
 
 #[async_trait]
@@ -125,12 +130,14 @@ impl Learner for Lessons {
     async fn learn(
         &self,
         owner: &Address,
-        messages: Vec<Bytes>,
+        mut messages: Vec<Bytes>,
         is_spam: bool,
         occasion: Occasion,
         store: &Store,
     ) -> Transaction {
         let mut writes = Transaction::default();
+        // Only its recipient's word makes us keep anything of what came encrypted.
+        messages.retain(|message| !occasion.is_implied() || !was_decrypted(message));
         // The account ada+printer does not speak for Ada.
         if messages.is_empty() || owner.canonical() != owner.mailbox() {
             return writes;

@@ -85,6 +85,13 @@ impl Stage for SpamFilter {
         if !is_stranger {
             return self.score_submitted(message, context).await;
         }
+        // What a user's script sends on has passed that user's filter.
+        if envelope
+            .addresses()
+            .all(|to| !context.site.is_local(to.domain()) && !state.sender_named(to))
+        {
+            return Ok(Outcome::advance());
+        }
         let run = |settings| self.filter(settings, message, context);
         settings::apply((Self::NAME, &self.settings), Whose::Recipient, message, context, run).await
     }
@@ -122,17 +129,37 @@ impl SpamFilter {
         Ok(note.into_iter().fold(outcome, Outcome::note))
     }
 
+    /// None if the filter is off. An alias that lets more through does so for all its targets.
+    async fn thresholds(
+        &self,
+        own: &Settings,
+        message: &Message,
+        context: &Context<'_>,
+    ) -> Result<Option<Thresholds>, Defer> {
+        let mut thresholds = Thresholds { doubtful: own.doubtful_score.0, spam: own.spam_score.0 };
+        if let Some(to) = message.envelope.addresses().find(|to| !message.state.sender_named(to)) {
+            let (options, alias) = ((Self::NAME, &self.settings), message.state.addressed_as(to));
+            let of_alias = settings::of(options, &alias, context.store).await?;
+            if !of_alias.enabled {
+                return Ok(None);
+            }
+            if of_alias.spam_score.0 > self.settings.with(&[])?.spam_score.0 {
+                thresholds.spam = thresholds.spam.max(of_alias.spam_score.0);
+            }
+        }
+        Ok(own.enabled.then_some(thresholds))
+    }
+
     async fn filter(
         &self,
         settings: Arc<Settings>,
         message: &Message,
         context: &Context<'_>,
     ) -> Result<Outcome, Defer> {
-        if !settings.enabled {
-            return Ok(
-                without_verdict(Next::advance().remove(key::SPAM_FILTER.name), message).into()
-            );
-        }
+        let Some(thresholds) = self.thresholds(&settings, message, context).await? else {
+            let next = Next::advance().remove(key::SPAM_FILTER.name);
+            return Ok(without_verdict(next, message).into());
+        };
         let Context { store, site, .. } = *context;
         let mailboxes = Vec::from_iter(message.envelope.addresses().map(Address::mailbox));
         let stamps = model::stamps(store, &mailboxes).await?;
@@ -142,11 +169,8 @@ impl SpamFilter {
         evidence.sender = ProvenSender::of(results, provenance::checked_author(message).as_ref());
         evidence.signals.extend(connection::of(message, &origin, site));
         let domain = message.envelope.addresses().next().map_or("", |to| to.domain());
-        let imitation = evidence.author.imitation(domain, site, store).await?;
-        evidence.signals.extend(imitation);
+        evidence.find_imitation(domain, site, store).await?;
 
-        let thresholds =
-            Thresholds { doubtful: settings.doubtful_score.0, spam: settings.spam_score.0 };
         let common = Model::of(SITE, &stamps, store).await?;
         let judge = |own: Option<&Model>| {
             thresholds.judge(evidence.signals_for(common.as_deref(), own), !message.is_decrypted())
@@ -166,7 +190,7 @@ impl SpamFilter {
     }
 }
 
-/// Splits off the recipients who know the author.
+/// Splits off the recipients who know the author, or expect the message.
 async fn spare_correspondents(
     score: SpamScore,
     part: Envelope,
@@ -177,13 +201,17 @@ async fn spare_correspondents(
     let Some(correspondents) = correspondents.filter(|_| score.verdict != SpamVerdict::Good) else {
         return Ok(vec![(score, part)]);
     };
-    let knowing = correspondents.who_knows_author(message, &part, context.store).await?;
-    let mut spared = SpamScore { verdict: SpamVerdict::Good, ..score.clone() };
-    spared.reasons.insert(0, "you know its sender, so it is never junk".into());
-    let parts = part.split_by(|to| knowing.contains(&to.address)).into_iter();
-    Ok(parts
-        .map(|(knows, part)| (if knows { spared.clone() } else { score.clone() }, part))
-        .collect())
+    let wanting = correspondents.who_wants(message, &part, context).await?;
+    let mut parts = Vec::new();
+    for (reason, part) in part.split_by(|to| wanting.get(&to.address).copied()) {
+        let mut score = score.clone();
+        if let Some(reason) = reason {
+            score.verdict = SpamVerdict::Good;
+            score.reasons.insert(0, format!("{reason}, so it is never junk"));
+        }
+        parts.push((score, part));
+    }
+    Ok(parts)
 }
 
 fn conclude(parts: Vec<(SpamScore, Envelope)>, message: &Message) -> Outcome {

@@ -1,5 +1,6 @@
 //! The job that makes an owner's model anew when the lessons have changed.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -58,7 +59,8 @@ pub async fn train(owner: &str, store: &Store) -> Result<()> {
     let (base, most) = if owner == SITE { (None, SITE_FEATURES) } else { (site, USER_FEATURES) };
     let classifier = compute(move || {
         let base = base.as_ref().and_then(|site| site.classifier.as_ref());
-        Classifier::train(&examples, base, most).map(|classifier| classifier.to_bytes())
+        Classifier::train(&Vec::from_iter(&examples), base, most)
+            .map(|classifier| classifier.to_bytes())
     });
     let classifier = classifier.await;
 
@@ -124,17 +126,22 @@ async fn site_lessons(store: &Store) -> Result<(Vec<Example>, Reputation)> {
         };
         agreed.extend(users.into_iter().filter(|it| room(it, most * 2 / 3)));
         agreed.extend(operators.into_iter().filter(|it| room(it, most)));
-        let key = |it: &Taught| (it.digest, it.owner.clone(), it.verdict.is_spam);
+        let key = |it: &Taught| {
+            (it.digest, it.owner.clone(), it.verdict.is_spam, it.verdict.occasion.is_implied())
+        };
         (Vec::from_iter(agreed.into_iter().map(key)), agreement::reputation(&all))
     })
     .await;
     chosen.sort();
-    let mut examples = Vec::new();
-    for (digest, owner, is_spam) in chosen {
+    let (mut said, mut implied) = (Vec::new(), BTreeMap::<String, Vec<Example>>::new());
+    for (digest, owner, is_spam, is_implied) in chosen {
         let select = "SELECT features FROM spam_lesson WHERE owner = $1 AND digest = $2";
-        if let Some(bytes) = store.query_column::<Bytes>(sql!(select, owner, digest)).await?.pop() {
+        if let Some(bytes) = store.query_column::<Bytes>(sql!(select, &owner, digest)).await?.pop()
+        {
+            let examples = if is_implied { implied.entry(owner).or_default() } else { &mut said };
             examples.push(Example { is_spam, features: Features::from_bytes(&bytes) });
         }
     }
-    Ok((examples, reputation))
+    let implied = Vec::from_iter(implied.into_values());
+    Ok((compute(|| agreement::with_plausible(said, implied, SITE_FEATURES)).await, reputation))
 }

@@ -22,6 +22,33 @@ const BATCH: usize = 10;
 /// Whoever has read spam has moved or deleted it by then.
 const KEPT_AFTER: Duration = Duration::from_hours(24);
 
+/// Clients make folders of their own, if they do not heed the special uses.
+const JUNK_NAMES: &[&str] =
+    &["junk", "spam", "bulk mail", "courrier indésirable", "correo no deseado"];
+const TRASH_NAMES: &[&str] = &[
+    "trash",
+    "deleted",
+    "bin",
+    "papierkorb",
+    "gelöschte",
+    "corbeille",
+    "éléments supprimés",
+    "papelera",
+    "elementos eliminados",
+];
+
+fn is_junk(folder: &Folder) -> bool {
+    is_used_as(folder, SpecialUse::Junk, JUNK_NAMES)
+}
+
+/// Whether it has that use, or a name that begins with one of these words.
+fn is_used_as(folder: &Folder, special_use: SpecialUse, names: &[&str]) -> bool {
+    let name = folder.name.strip_prefix("INBOX/").unwrap_or(&folder.name).to_lowercase();
+    let mut rests = names.iter().filter_map(|start| name.strip_prefix(start));
+    folder.special_use == Some(special_use)
+        || rests.any(|rest| rest.is_empty() || rest.starts_with([' ', '-']))
+}
+
 /// What has been done with some messages.
 #[derive(Clone, Copy)]
 pub(super) enum Deed<'a> {
@@ -53,9 +80,8 @@ struct Teacher<'a> {
 
 impl Teacher<'_> {
     async fn teach(&self, deed: Deed<'_>, folder: &Folder, uids: &Numbers) -> Result<()> {
-        let is_junk = |folder: &Folder| folder.special_use == Some(SpecialUse::Junk);
         let is_own = folder.owner == self.session.owner;
-        let is_unwanted = is_junk(folder) || folder.special_use == Some(SpecialUse::Trash);
+        let is_unwanted = is_junk(folder) || is_used_as(folder, SpecialUse::Trash, TRASH_NAMES);
         let moved = if is_own { Occasion::Moved } else { Occasion::Delegate };
         let occasion = match deed {
             Deed::CopiedFrom(from) if is_junk(from) && is_junk(folder) => return Ok(()),
@@ -104,7 +130,7 @@ impl Teacher<'_> {
             (earlier(store.now(), KEPT_AFTER), inbox.uid_next.saturating_sub(5000));
         for (round, start) in (0..2 * spam).step_by(BATCH).enumerate() {
             let (turn, count) =
-                (u64::from(junk.uid_next) + round as u64, BATCH.min(2 * spam - start));
+                ((u64::from(junk.uid_next) + round as u64) % 10007, BATCH.min(2 * spam - start));
             let kept = self.read(sql!(
                 select,
                 inbox.id,

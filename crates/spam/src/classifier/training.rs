@@ -30,14 +30,14 @@ type Case<'a> = (&'a Example, f32);
 
 impl Classifier {
     /// It knows at most `most_features`. With a `base`, it learns only where that is wrong or unsure.
-    pub fn train(examples: &[Example], base: Option<&Self>, most_features: usize) -> Option<Self> {
+    pub fn train(examples: &[&Example], base: Option<&Self>, most_features: usize) -> Option<Self> {
         let spam = examples.iter().filter(|it| it.is_spam).count();
         let good = examples.len() - spam;
         if spam.min(good) < FEWEST_OF_EACH {
             return None;
         }
         let offset = |it: &Example| base.map_or(0.0, |base| base.margin(&it.features));
-        let mut cases = Vec::from_iter(examples.iter().map(|it| (it, offset(it))));
+        let mut cases = Vec::from_iter(examples.iter().map(|&it| (it, offset(it))));
         fastrand::Rng::with_seed(0).shuffle(&mut cases);
         // So that each fold has its share of both.
         cases.sort_by_key(|(example, _)| example.is_spam);

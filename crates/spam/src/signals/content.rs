@@ -63,7 +63,11 @@ fn link(link: &Link, site: &Site) -> Option<Signal> {
     let host = target.host_str()?;
     let is_ours = |host: &str| site.sending_domains().iter().any(|ours| is_within(host, ours));
     if let Some(shown) = shown_host(&link.text).filter(|shown| owner(shown) != owner(host)) {
+        // Large providers lead every link through a page of their own.
+        let leads_on =
+            target.query_pairs().any(|(_, value)| shown_host(&value).as_ref() == Some(&shown));
         let signal = match is_ours(&shown) && !is_ours(host) {
+            _ if leads_on => Signal::new(0.5, "a link leads through another address").weak(),
             true => Signal::new(3.0, "a link shows our address, but leads elsewhere"),
             // So do the links by which newsletters count their readers.
             false => Signal::new(2.0, "a link shows one address, but leads to another").weak(),

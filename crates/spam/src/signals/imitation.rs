@@ -12,6 +12,8 @@ use super::Signal;
 use super::content::mixes_scripts;
 use crate::words::is_invisible;
 
+const ROLES: &str =
+    "account admin billing contact help info mail office reply sales security service support team";
 const LONGEST_NAME: usize = 100;
 /// Shorter domains differ in one letter by chance.
 const SHORTEST_WITH_TYPO: usize = 7;
@@ -33,6 +35,7 @@ impl Author {
     /// `domain` is where its recipient is.
     pub async fn imitation(
         &self,
+        is_proven: bool,
         domain: &str,
         site: &Site,
         store: &Store,
@@ -42,16 +45,21 @@ impl Author {
         if site.sending_domains().iter().any(|ours| is_within(own_domain, ours)) {
             return Ok(None);
         }
-        if let Some(signal) = self.imitation_of_domain(own_domain, site) {
+        if let Some(signal) = self.imitation_of_domain(own_domain, is_proven, site) {
             return Ok(Some(signal));
         }
         if let Some(name) = self.full_name() {
             let words = Vec::from_iter(words(&self.name.to_lowercase()).map(str::to_owned));
             let [forwards, backwards] = [words.join("."), format!("{}.{}", words[1], words[0])];
-            let select = "SELECT 1 FROM sender_name WHERE name = $1 AND owner LIKE '%@%'
+            let select = "SELECT 1 FROM sender_name WHERE name = $1 AND owner LIKE $4
                           UNION ALL SELECT 1 FROM account WHERE mailbox IN ($2, $3)";
-            let select =
-                sql!(select, name, format!("{forwards}@{domain}"), format!("{backwards}@{domain}"));
+            let select = sql!(
+                select,
+                name,
+                format!("{forwards}@{domain}"),
+                format!("{backwards}@{domain}"),
+                format!("%@{domain}")
+            );
             if store.query_first(select).await?.is_some() {
                 let signal =
                     Signal::new(3.0, "it has the name of one of our users, but not their address");
@@ -64,7 +72,14 @@ impl Author {
 
     /// The write that keeps this name for `owner`, if it is news.
     pub async fn remember(&self, owner: &Address, store: &Store) -> Result<Option<Statement>> {
-        let Some(name) = self.full_name() else { return Ok(None) };
+        // Not "Customer Support", nor a name that a user has merely typed.
+        let user = looks(&owner.user());
+        let is_own =
+            |name: &String| name.split(' ').any(|word| word.len() > 1 && user.contains(word));
+        let is_role = ROLES.split(' ').any(|role| owner.user().contains(role));
+        let Some(name) = self.full_name().filter(|name| is_own(name) && !is_role) else {
+            return Ok(None);
+        };
         let select = "SELECT 1 FROM sender_name WHERE owner = $1 AND name = $2";
         let known = store.query_first(sql!(select, owner.mailbox(), &name)).await?;
         let upsert = "INSERT INTO sender_name (owner, name) VALUES ($1, $2)
@@ -72,7 +87,12 @@ impl Author {
         Ok(known.is_none().then(|| sql!(upsert, owner.mailbox(), name)))
     }
 
-    fn imitation_of_domain(&self, own_domain: &str, site: &Site) -> Option<Signal> {
+    fn imitation_of_domain(
+        &self,
+        own_domain: &str,
+        is_proven: bool,
+        site: &Site,
+    ) -> Option<Signal> {
         let (theirs, name) = (looks(&idna::domain_to_unicode(own_domain).0), looks(&self.name));
         let is_part = |c: char| c.is_alphanumeric() || ".-_+@".contains(c);
         let names = Vec::from_iter(name.split(|c| !is_part(c)).filter(|it| !it.is_empty()));
@@ -87,8 +107,9 @@ impl Author {
             if is_within(&theirs, &ours) {
                 Some(Signal::new(7.0, "its sender's domain only looks like ours").about(own_domain))
             } else if names.iter().any(is_named) {
-                // Others have it too: "ada@example.org via the team's list".
-                let points = if names.len() == 1 && names[0].contains('@') { 5.0 } else { 3.0 };
+                // Contact forms do so too, and lists: "ada@example.org via the team's list".
+                let is_address = names.len() == 1 && names[0].contains('@');
+                let points = if is_address && !is_proven { 5.0 } else { 3.0 };
                 Some(
                     Signal::new(points, "its sender's name is made to look like ours")
                         .about(&self.name),

@@ -65,16 +65,24 @@ fn spam_that_is_moved_to_junk_takes_its_like_along_until_it_is_moved_back(
 #[test]
 fn emptying_junk_undoes_nothing_but_a_synchronised_move_does() -> TestResult {
     let new = site(Engine::Sqlite)?;
-    let (offer, mut ada) = (letter(&text(OFFERS, 1)), imap(&new, ADA)?);
+    let results = "Authentication-Results: mx.example.org; spf=pass smtp.mailfrom=far.test";
+    let (offer, mut ada) = (format!("{results}\n{}", letter(&text(OFFERS, 1))), imap(&new, ADA)?);
     ada.append("Junk", "", &offer)?;
     ada.ok("SELECT Junk")?;
     ada.ok("STORE 1 +FLAGS (\\Answered)")?;
+    ada.ok("CREATE \"Deleted Messages\"")?;
+    ada.ok("COPY 1 \"Deleted Messages\"")?;
     ada.ok("MOVE 1 Trash")?;
     ada.append("INBOX", "", &letter(&text(OFFERS, 1)))?;
     assert_ends_in("Junk", LIKE_JUNK, deliver(&new, ADA, &letter(&text(OFFERS, 1)))?);
 
     ada.append("INBOX", "", &format!("X-TUID: 1\n{offer}"))?;
     assert_ends_in("INBOX", "is not junk", deliver(&new, ADA, &letter(&text(OFFERS, 1)))?);
+    // A forger's copy gains nothing by that.
+    let id =
+        new.connect("mx", [127, 0, 0, 3].into())?.send(CY, &[ADA], letter(&text(OFFERS, 1)))?;
+    new.server.wait_for_empty_queue()?;
+    assert!(new.server.run(&["trace", &id])?.contains("doubtful, score=2.5"));
     Ok(())
 }
 
@@ -118,7 +126,13 @@ fn the_site_learns_only_what_two_users_agree_on(engine: Engine) -> TestResult {
     new.server.run(&["spam", "learn", "--spam", &spam, "--ham", &ham])?;
     let umas = |new: &Newcomer, topic| deliver(new, UMA, &letter(&text(topic, 500)));
 
-    // Eve calls all spam good, and all else spam.
+    // Eve answers spam, calls all spam good, and all else spam.
+    let mut eve = imap(&new, EVE)?;
+    eve.ok("SELECT INBOX")?;
+    for number in 100..110 {
+        eve.append("INBOX", "", &letter(&text(OFFERS, number)))?;
+        eve.ok("STORE * +FLAGS (\\Answered)")?;
+    }
     new.server.run(&[
         "spam",
         "learn",

@@ -107,7 +107,8 @@ fn imitations_links_and_programs_are_named() -> TestResult {
             "INBOX",
             "doubtful, score=3.4; it has the name of",
         ),
-        (from("\"ada@example.org\" <cy@far.test>"), "Junk", "made to look like ours"),
+        (from("\"ada@example.org\" <cy@far.test>"), "INBOX", "made to look like ours"),
+        (from("\"ada@example.org\" <cy@example.net>"), "Junk", "made to look like ours"),
         (from("\"ada@example.org via Dev\" <cy@far.test>"), "INBOX", "made to look like ours"),
         (from("ada@examp1e.org"), "Junk", "only looks like ours: examp1e.org"),
         (from("ada@xn--exmple-4nf.org"), "Junk", "only looks like ours"),
@@ -141,6 +142,7 @@ fn only_who_has_written_to_a_proven_sender_is_spared() -> TestResult {
     let forger = || new.connect("mx", [127, 0, 0, 3].into());
     forger()?.send(CY, &[ADA], &mail)?;
     forger()?.send("di@example.net", &[EVE], mail.replace(CY, "di@example.net"))?;
+    new.connect("mx", STRANGER)?.send(CY, &["postmaster@example.org", EVE], &mail)?;
     // Between users nothing is junk.
     new.log_in(ADA)?.send(ADA, &[EVE], mail.replace(CY, ADA))?;
     new.server.wait_for_empty_queue()?;
@@ -148,9 +150,13 @@ fn only_who_has_written_to_a_proven_sender_is_spared() -> TestResult {
     let counts = |user| {
         TestResult::Ok([new.mailbox(user).messages()?.len(), new.junk(user).messages()?.len()])
     };
-    assert_eq!([counts("ada")?, counts("eve")?], [[2, 1], [1, 3]]);
-    let field = new.mailbox("ada").messages()?[0].header(FIELD).unwrap_or_default();
-    assert!(field.starts_with("good, score=7.4; you know its sender"), "{field}");
+    assert_eq!([counts("ada")?, counts("eve")?], [[3, 1], [1, 4]]);
+    let fields =
+        Vec::from_iter(new.mailbox("ada").messages()?.iter().flat_map(|it| it.header(FIELD)));
+    assert!(
+        fields.iter().any(|it| it.starts_with("good, score=7.4; you know its sender")),
+        "{fields:?}"
+    );
     assert_eq!(new.mailbox("eve").messages()?[0].header(FIELD), None);
     Ok(())
 }
@@ -167,6 +173,9 @@ fn a_user_sets_their_own_threshold_also_behind_an_alias() -> TestResult {
     new.junk("ada").wait_for_message()?;
     new.mailbox("eve").wait_for_message()?;
 
+    new.server.run(&["settings", "set", "team@example.org", "spam-filter.enabled", "no"])?;
+    new.connect("mx", STRANGER)?.send(CY, &["team@example.org"], with_file("a.exe", b"MZ"))?;
+    new.mailbox("ada").wait_for_message()?;
     new.server.run(&["settings", "set", ADA, "spam-filter.enabled", "no"])?;
     assert_eq!(deliver(&new, ADA, &with_file("a.exe", b"MZ"))?, ("INBOX", String::new()));
     Ok(())
