@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use pepsi_directory::{Directory, Owner};
 use pepsi_mail::mime::StructureCheck;
-use pepsi_mail::state::Origin;
+use pepsi_mail::state::{Junk, Origin};
 use pepsi_mail::{Address, Envelope, Header, Recipient};
 use pepsi_pipeline::{Accepted, Diversion, Diversions, Event, Intake, Kind};
 use pepsi_smtp::Reply;
@@ -309,7 +309,14 @@ impl Admission {
         let helo = self.client.hello.as_ref().map_or("", |hello| &hello.name);
         // A delivery agent's address says nothing of the sender.
         let client = self.client.address.filter(|_| !self.submission.is_forward());
-        Some(SenderChecks::begin(&options.sender, &site.hostname, dns, client, helo, envelope))
+        let mut checks =
+            SenderChecks::begin(&options.sender, &site.hostname, dns, client, helo, envelope);
+        if let Some(sender) = &envelope.sender
+            && self.intake.pipeline().receiving().any(|it| it.program.name == Junk::SPAM_FILTER)
+        {
+            checks.look_up_sender(sender.domain().clone());
+        }
+        Some(checks)
     }
 
     fn milters_with_origin(&mut self, transaction: &Transaction) -> Option<(&mut Milters, Origin)> {

@@ -5,11 +5,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
-use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use pepsi_mail::mbox::Mbox;
 use pepsi_mail::{BYTE_ORDER_MARK, Domain, Header, is_within};
 use pepsi_operation::privileges::as_caller;
 use pepsi_operation::{Call, Installation, Needs, say};
@@ -94,25 +94,18 @@ impl Import {
             file.consume(BYTE_ORDER_MARK.len());
         }
         let name = path.display().to_string();
-        let mut bytes = read_line(&mut file)?;
-        if !Header::is_mbox_separator(&bytes) {
-            file.take(MAX_SIZE as u64).read_to_end(&mut bytes)?;
+        let first_line = file.fill_buf()?.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        if !Header::is_mbox_separator(first_line) {
+            let mut bytes = Vec::new();
+            file.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes)?;
             return self.item(&name, bytes, is_named).await;
         }
-        bytes.clear();
-        let mut number = 0;
-        loop {
-            let line = read_line(&mut file)?;
-            if line.is_empty() || Header::is_mbox_separator(&line) {
-                number += 1;
-                self.item(&format!("{name}, message {number}"), take(&mut bytes), false).await?;
-            } else if bytes.len() <= MAX_SIZE {
-                bytes.extend(&line);
-            }
-            if line.is_empty() {
-                return Ok(());
-            }
+        let (mut mbox, mut number) = (Mbox::open(file, MAX_SIZE as u64)?, 0);
+        while let Some((_, bytes)) = mbox.next_message()? {
+            number += 1;
+            self.item(&format!("{name}, message {number}"), bytes, false).await?;
         }
+        Ok(())
     }
 
     async fn item(&mut self, name: &str, bytes: Vec<u8>, is_named: bool) -> Result<()> {
@@ -170,12 +163,6 @@ impl Import {
         self.faults += 1;
         eprintln!("{name}: {reason}");
     }
-}
-
-fn read_line(file: &mut impl BufRead) -> io::Result<Vec<u8>> {
-    let mut line = Vec::new();
-    file.take(MAX_SIZE as u64).read_until(b'\n', &mut line)?;
-    Ok(line)
 }
 
 /// The domain in `From`, if this host found on arrival that DMARC, DKIM or SPF speaks for it.

@@ -157,7 +157,8 @@ impl SpamFilter {
         context: &Context<'_>,
     ) -> Result<Outcome, Defer> {
         let Some(thresholds) = self.thresholds(&settings, message, context).await? else {
-            let next = Next::advance().remove(key::SPAM_FILTER.name);
+            let next =
+                Next::advance().remove(key::SPAM_FILTER.name).header(unmarked(&message.header));
             return Ok(without_verdict(next, message).into());
         };
         let Context { store, site, .. } = *context;
@@ -229,7 +230,11 @@ fn conclude(parts: Vec<(SpamScore, Envelope)>, message: &Message) -> Outcome {
         }
     }
     for (text, score, part) in merged {
-        let mut next = Next::advance().header(marked(&message.header, &text));
+        let mut field = text.clone();
+        if let Some(junk) = message.state.get(key::JUNK).filter(|_| is_junk_by_another(message)) {
+            field = format!("junk; {}; the filter says: {text}", junk.reason);
+        }
+        let mut next = Next::advance().header(marked(&message.header, &field));
         next = match score.verdict {
             SpamVerdict::Spam if is_junk_by_another(message) => next,
             SpamVerdict::Spam => {
@@ -270,11 +275,16 @@ pub fn describe(score: &SpamScore) -> String {
 }
 
 /// A stranger's own such field goes, lest a user's rule believe it.
-fn marked(header: &Header, text: &str) -> Header {
+fn unmarked(header: &Header) -> Header {
     let mut header = header.clone();
     if header.first(FIELD).is_some() {
         header.remove(FIELD);
     }
+    header
+}
+
+fn marked(header: &Header, text: &str) -> Header {
+    let mut header = unmarked(header);
     // In ASCII, so that the message needs SMTPUTF8 no more than it did.
     header.prepend(FIELD, &text.replace(|c: char| !c.is_ascii(), "?").replace("=?", "=_"));
     header

@@ -1,6 +1,7 @@
 //! What the postmaster and the user are told when a hold begins. Nothing in it is the thief's text.
 
 use pepsi_mail::compose::Letter;
+use pepsi_mail::state::key;
 use pepsi_mail::{Address, Envelope};
 use pepsi_pipeline::{Message, Site};
 
@@ -45,7 +46,10 @@ pub fn of_hold(login: &str, user: Option<Address>, hold: &Hold, site: &Site) -> 
              Either way, write to {postmaster}, who has been told and can\n\
              release your mail. Your mail to that address is not held.\n"
         );
-        notices.push(write(user, "Your outgoing mail is held".into(), text));
+        let mut notice = write(user.clone(), "Your outgoing mail is held".into(), text);
+        // The forwarding may be the thief's.
+        notice.state.set(key::EXPANDED, vec![user.canonical()]);
+        notices.push(notice);
     }
     notices
 }

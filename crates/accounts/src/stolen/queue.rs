@@ -2,10 +2,10 @@
 //! after a crash the command is simply given again.
 
 use futures_util::future::join_all;
-use pepsi_mail::state::key;
+use pepsi_mail::state::{AccountHold, Origin, key};
 use pepsi_pipeline::Pipeline;
 use pepsi_pipeline::operator::{Action, Refusal};
-use pepsi_store::{Error, Filter, ListedRow, QueueId, Row, Status, Store};
+use pepsi_store::{Error, Filter, ListedRow, QueueId, Row, Status, Store, Transaction};
 
 use super::check::is_for_postmaster;
 use super::sender::Sender;
@@ -55,7 +55,7 @@ impl QueuedMail<'_> {
             let state = &row.message.state;
             let is_through_forward = |to| !state.sender_named(to);
             let is_written_here = state.is(key::LOCAL_ORIGIN);
-            // After a rename the origin has the old login.
+            // A row that was running during a rename has the old login.
             is_written_here
                 && (self.is_submitter(row)
                     || !row.message.envelope.addresses().any(is_through_forward))
@@ -67,7 +67,7 @@ impl QueuedMail<'_> {
     pub async fn count(&self) -> Result<u64, Error> {
         let mut count = 0;
         let mut after = QueueId(0);
-        while let Some(rows) = self.page(&mut after).await? {
+        while let Some(rows) = page(self.store, &mut after).await? {
             count += rows.iter().filter(|row| self.is_held(row)).count() as u64;
         }
         Ok(count)
@@ -91,7 +91,7 @@ impl QueuedMail<'_> {
     ) -> Result<u64, Refusal> {
         let mut done = 0;
         let mut after = QueueId(0);
-        while let Some(rows) = self.page(&mut after).await? {
+        while let Some(rows) = page(self.store, &mut after).await? {
             let changes =
                 Vec::from_iter(rows.into_iter().map(|it| self.apply_to(it, &action, &prepare)));
             for result in join_all(changes).await {
@@ -121,15 +121,44 @@ impl QueuedMail<'_> {
         }
         Err(Error::Stale.into())
     }
+}
 
-    /// The next rows that wait, without damaged ones.
-    async fn page(&self, after: &mut QueueId) -> Result<Option<Vec<Row>>, Error> {
-        let filter =
-            Filter { statuses: vec![Status::Pending, Status::Paused], ..Filter::default() };
-        let found = self.store.rows(&filter, *after, PAGE).await?;
-        let Some(last) = found.last() else { return Ok(None) };
-        *after = last.row.id;
-        let whole = |ListedRow { row, damage }| damage.is_none().then_some(row);
-        Ok(Some(found.into_iter().filter_map(whole).collect()))
+/// Gives the waiting mail of a renamed account its new login. A row that changes meanwhile is left.
+pub async fn follow_rename(old: &str, new: &str, store: &Store) -> Result<(), Error> {
+    let mut after = QueueId(0);
+    while let Some(rows) = page(store, &mut after).await? {
+        let mut commits = Vec::new();
+        for mut row in rows {
+            let state = &mut row.message.state;
+            let origin = state.get(key::ORIGIN).filter(|it| it.account_login() == Some(old));
+            let mark = state.get(key::ACCOUNT_HOLD).filter(|it| it.login == old);
+            if origin.is_none() && mark.is_none() {
+                continue;
+            }
+            if let Some(origin) = origin {
+                state.set(key::ORIGIN, Origin { login: Some(new.into()), ..origin });
+            }
+            if let Some(mark) = mark {
+                state.set(key::ACCOUNT_HOLD, AccountHold { login: new.into(), ..mark });
+            }
+            let mut writes = Transaction::default();
+            writes.update_row(&mut row);
+            commits.push(store.commit(writes));
+        }
+        let mut errors = join_all(commits).await.into_iter().filter_map(Result::err);
+        if let Some(error) = errors.find(|error| !matches!(error, Error::Stale)) {
+            return Err(error);
+        }
     }
+    Ok(())
+}
+
+/// The next rows that wait, without damaged ones.
+async fn page(store: &Store, after: &mut QueueId) -> Result<Option<Vec<Row>>, Error> {
+    let filter = Filter { statuses: vec![Status::Pending, Status::Paused], ..Filter::default() };
+    let found = store.rows(&filter, *after, PAGE).await?;
+    let Some(last) = found.last() else { return Ok(None) };
+    *after = last.row.id;
+    let whole = |ListedRow { row, damage }| damage.is_none().then_some(row);
+    Ok(Some(found.into_iter().filter_map(whole).collect()))
 }

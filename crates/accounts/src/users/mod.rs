@@ -184,7 +184,13 @@ impl Operation for SetPassword {
     type Response = Notice;
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
-        existing(call, &self.login).await?;
+        let account = existing(call, &self.login).await?;
+        if crate::stolen::is_stopped(&account.login, &call.store).await?
+            && account.password.matches(self.password.0.as_bytes()).await
+        {
+            let text = "That is the password that the account has now, which a thief may know.";
+            return Err(Failure::invalid(text).at("password"));
+        }
         let hash = hash(&self.password.0).await?;
         let remark = set_password(call, &self.login, &hash).await?;
         Ok(Notice::new(format!("Changed the password of {}.{remark}", self.login)))
@@ -202,6 +208,27 @@ pub async fn set_password(
         Ok(false) => Ok(""),
         Err(Error::Guard) => Err(no_account(login)),
         Err(error) => Err(error.into()),
+    }
+}
+
+request! {
+    /// Allows an account's logins again.
+    pub struct Enable {
+        pub login: Login,
+    }
+}
+
+impl Operation for Enable {
+    const ROUTE: Route = Route::post("/users/enable").for_domains();
+    type Response = Notice;
+
+    async fn run(self, call: &Call) -> Result<Notice, Failure> {
+        let login = existing(call, &self.login).await?.login;
+        if crate::stolen::is_stopped(&login, &call.store).await? {
+            let text = format!("{login} has been stopped; give it a new password, and resume it.");
+            return Err(Failure::invalid(text));
+        }
+        update(call, &login, account::set_enabled(&login, true), "Enabled").await
     }
 }
 
@@ -248,10 +275,6 @@ macro_rules! switch {
 switch! {
     /// Refuses an account's logins. It still receives mail.
     Disable, "/users/disable", account::set_enabled, false, "Disabled"
-}
-switch! {
-    /// Allows an account's logins again.
-    Enable, "/users/enable", account::set_enabled, true, "Enabled"
 }
 switch! {
     /// Allows an account's logins from anywhere again.

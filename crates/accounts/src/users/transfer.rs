@@ -106,6 +106,10 @@ impl Operation for Rename {
             format!("Renamed {} to {}, with the address {}.", old.login, new.login, new.address);
         let mut report = finish(intake, &new, change, (first, "readdressed")).await;
         report.notice.location = pages::path_of(&new.login);
+        if old.login != new.login {
+            crate::stolen::follow_rename(old.login.as_str(), new.login.as_str(), &call.store)
+                .await?;
+        }
         if is_other_address {
             report.add_lines(remarks_on_left_address(call, &old.address).await);
             report.add_lines(remarks_on_aliases(call, &known_faults).await);

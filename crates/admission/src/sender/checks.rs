@@ -65,23 +65,26 @@ impl SenderChecks {
             let iprev = start(async move { iprev::check(&for_iprev, client).await });
             (iprev, start(async move { spf::check(&for_spf, &query).await }))
         });
-        let domain = envelope.sender.as_ref().map(|sender| sender.domain().clone());
-        let domain = domain.filter(|it| client.is_some() && it.literal().is_none());
-        let sender_takes_mail = domain.map(|domain| {
-            let lookups = Lookups::new(&dns, time_limit);
-            start(async move { sender_domain::takes_mail(&lookups, &domain).await.ok() })
-        });
         Box::new(Self {
             dns,
             time_limit,
             client,
-            sender_takes_mail,
+            sender_takes_mail: None,
             author: Author::Missing,
             policy: None,
             signatures: None,
             trusted_sealers: options.trusted_sealers.clone(),
             vouching: None,
         })
+    }
+
+    /// Also asks whether the sender's `domain` can get mail.
+    pub fn look_up_sender(&mut self, domain: Domain) {
+        if self.client.is_some() && domain.literal().is_none() {
+            let lookups = Lookups::new(&self.dns, self.time_limit);
+            let look_up = async move { sender_domain::takes_mail(&lookups, &domain).await.ok() };
+            self.sender_takes_mail = Some(start(look_up));
+        }
     }
 
     pub fn read_header(&mut self, header: &Header, now: Timestamp) {

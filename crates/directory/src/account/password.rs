@@ -54,7 +54,7 @@ impl PasswordHash {
         Self(format!("$argon2id$v=19$m={memory},t={passes},p=1${salt}${digest}"))
     }
 
-    pub(super) async fn matches(&self, password: &[u8]) -> bool {
+    pub async fn matches(&self, password: &[u8]) -> bool {
         if password.len() > MAX_PASSWORD_LENGTH {
             return false;
         }

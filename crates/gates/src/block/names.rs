@@ -93,6 +93,11 @@ impl FromStr for BlockedSender {
             [(name, _)] => name,
             _ => return Err(format!("{text:?} is more than one sender; give one at a time")),
         };
+        if name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok() {
+            return Err(format!(
+                "{text:?} is an IP address; a block list names senders and domains"
+            ));
+        }
         let domain = match name.rsplit_once('@') {
             Some(("" | "*", domain)) => domain,
             Some((local, _)) if !local.starts_with('"') && name.contains('*') => {

@@ -73,8 +73,13 @@ async fn review(entry: &HeldMessage, pipeline: &Pipeline, store: &Store) -> Resu
     let Some(row) = entry.row(store).await? else { return Ok(()) };
     let message = &row.message;
     let gate = pipeline.stage(&row.stage).and_then(|stage| stage.properties().reconsiders);
-    let mut is_whitelisted = message.state.is_junk()
-        && whitelist::admits(store, &[ListName::of(&entry.recipient)], message).await?;
+    let mut lists = vec![ListName::of(&entry.recipient)];
+    // The spam filter has judged it for the alias, if the target is elsewhere.
+    if !pipeline.site.is_local(entry.recipient.domain()) {
+        lists.push(ListName::of(&message.state.addressed_as(&entry.recipient)));
+    }
+    let mut is_whitelisted =
+        message.state.is_junk() && whitelist::admits(store, &lists, message).await?;
     for stage in pipeline.receiving().filter(|stage| stage.program.name == CheckWhitelist::NAME) {
         if let Some(check) = gate.and(stage.properties().reconsiders) {
             is_whitelisted |= check.would_pass(message, pipeline, store).await?;

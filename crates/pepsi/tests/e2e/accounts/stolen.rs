@@ -201,6 +201,9 @@ fn a_stop_shuts_everything_and_a_resume_needs_a_new_password(engine: Engine) -> 
 
     let resume = json!({"login": EVE, "mail": "delete"});
     assert_eq!(operator.send("POST", "/users/resume", &resume)?.0, 422);
+    let same = json!({"login": EVE, "password": PASSWORD});
+    assert_eq!(operator.send("POST", "/users/password", &same)?.0, 422);
+    assert_eq!(operator.send("POST", "/users/enable", &json!({"login": EVE}))?.0, 422);
     operator.post("/users/password", &json!({"login": EVE, "password": NEW_PASSWORD}))?;
     assert_eq!(operator.post("/users/resume", &resume)?["deleted"], 2);
     assert_eq!((settle(&new)?, got_out(&new)), (0, 0));
@@ -342,11 +345,14 @@ fn forwarding_counts_its_targets_but_not_what_strangers_send() -> TestResult {
     for (target, held) in outsiders("victim", 2).iter().zip([0, 1]) {
         forward_to(target)?;
         receive(&new, FRIEND, EVE, "offer")?;
-        assert_eq!((settle(&new)?, got_out(&new)), (held, 5 + held));
+        assert_eq!((settle(&new)?, got_out(&new)), (held, 5));
     }
+    assert_eq!(notices(&new, "eve")?.len(), 1);
     assert_eq!(causes(&new)?, ["new-recipients"]);
     assert!(run(&new, &format!("user resume {EVE} --delete"))?.contains("Still held: 1 message"));
     assert_eq!(lines(&new, &format!("queue list --login {EVE}"))?.len(), 1);
+    run(&new, &format!("user rename {EVE} uma@example.org"))?;
+    assert_eq!(lines(&new, "queue list --login uma@example.org")?.len(), 1);
     Ok(())
 }
 
