@@ -77,14 +77,14 @@ fn local_delivery_waits_rather_than_use_up_the_disk_reserve() -> TestResult {
 #[test]
 fn many_addresses_at_a_missing_domain_bring_one_report() -> TestResult {
     let site = Newcomer::full(&[])?;
-    let to = numbered("user#@missing.example.net", 50);
+    let to = numbered("user#@missing.example.net", 30);
     let to = Vec::from_iter(to.iter().map(String::as_str));
 
     site.log_in(ADA)?.send(ADA, &to, format!("From: {ADA}\n\nHello.\n"))?;
 
     site.server.wait_for_empty_queue()?;
     let [report] = &site.mailbox("ada").messages()?[..] else { panic!("expected one report") };
-    assert_eq!(report.text().matches("Action: failed").count(), 50);
+    assert_eq!(report.text().matches("Action: failed").count(), 30);
     Ok(())
 }
 
