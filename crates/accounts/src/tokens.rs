@@ -97,6 +97,10 @@ request! {
         pub read_only: bool = "no",
         /// It expires after this long, such as 90d.
         pub lifetime: Option<Duration>,
+        /// Only in the console: the caller's password.
+        pub password: Option<String>,
+        /// Only in the console: a code of the caller's second factor.
+        pub code: Option<String>,
     }
 }
 
@@ -114,6 +118,16 @@ impl Operation for Create {
     async fn run(self, call: &Call) -> Result<NewToken, Failure> {
         if self.lifetime == Some(Duration::ZERO) {
             return Err(Failure::invalid("the lifetime must be longer than 0").at("lifetime"));
+        }
+        // A stolen session must not be enough for lasting access.
+        if call.session.is_some() {
+            if self.password.is_none() {
+                return Err(Failure::invalid("Give your password.").at("password"));
+            }
+            call.check_password(call.input.text("password"))
+                .await
+                .map_err(|it| it.at("password"))?;
+            call.check_code(self.code.as_deref()).await?;
         }
         let created_at = call.store.now();
         let token = Token {

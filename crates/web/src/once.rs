@@ -45,6 +45,9 @@ pub(crate) async fn run(store: &Store, request: Request, next: Next) -> Result<R
         return Ok(next.run(request).await);
     }
     let posted = PostedForm::new(store, &secret);
+    if posted.has_no_room().await? {
+        return Ok(next.run(request).await);
+    }
     for _ in 0..MAX_POLLS {
         if posted.claim().await? {
             return keep(&posted, next.run(request).await).await;

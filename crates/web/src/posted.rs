@@ -16,6 +16,8 @@ use serde::de::DeserializeOwned;
 const LIFETIME: Duration = Duration::from_secs(3600);
 /// Anybody can leave a draft, so they must not fill the disk.
 const MAX_DRAFTS: usize = 200;
+/// The same for answers. Beyond these, a second post is carried out too.
+const MAX_FORMS: usize = 10_000;
 
 pub(crate) struct PostedForm<'a> {
     store: &'a Store,
@@ -26,6 +28,11 @@ pub(crate) struct PostedForm<'a> {
 impl<'a> PostedForm<'a> {
     pub fn new(store: &'a Store, secret: &'a str) -> Self {
         Self { store, digest: hex_digest(&format!("name{secret}")), secret }
+    }
+
+    pub async fn has_no_room(&self) -> Result<bool> {
+        let select = "SELECT 1 FROM posted_form WHERE expires_at > $1 LIMIT 1 OFFSET $2";
+        Ok(self.store.query_first(sql!(select, self.store.now(), MAX_FORMS)).await?.is_some())
     }
 
     /// True for the first who asks.

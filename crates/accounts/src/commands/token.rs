@@ -41,7 +41,9 @@ impl Run for Command {
     async fn run(self, installation: &Installation) -> Result<()> {
         match self {
             Self::Create { name, user, read_only, lifetime } => {
-                let made = installation.run(Create { name, user, read_only, lifetime }).await?;
+                let made = installation
+                    .run(Create { name, user, read_only, lifetime, password: None, code: None })
+                    .await?;
                 Ok(say!("{}", made.token)?)
             }
             Self::List { json } => list(installation.run(List { sort: None }).await?.tokens, json),

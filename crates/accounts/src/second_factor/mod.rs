@@ -75,6 +75,8 @@ impl Operation for Show {
 
     async fn run(self, call: &Call) -> Result<OwnSecondFactor, Failure> {
         let (store, user) = (&call.store, call.user()?);
+        // On the users' public pages, the caller lacks an operator's rights.
+        let stored = pepsi_directory::account::find(store, &user.login).await?;
         let factor = SecondFactor::of(store, &user.login).await?;
         let setup = Setup::find(store, &user.login, &credential(call)).await?;
         Ok(OwnSecondFactor {
@@ -83,7 +85,7 @@ impl Operation for Show {
                 Some(factor) => factor.recovery_codes_left(store).await?,
                 None => 0,
             },
-            demanded: Demand::read(store).await?.applies_to(user),
+            demanded: Demand::read(store).await?.applies_to(stored.as_ref().unwrap_or(user)),
             setup: setup.map(|setup| NewKey::of(&setup, call)).transpose()?,
         })
     }

@@ -185,6 +185,9 @@ impl Operation for SetPassword {
 
     async fn run(self, call: &Call) -> Result<Notice, Failure> {
         let account = existing(call, &self.login).await?;
+        if call.session.is_some() && call.user()?.login == account.login {
+            return Err(Failure::invalid("Change your own password on the page Account."));
+        }
         if crate::stolen::is_stopped(&account.login, &call.store).await?
             && account.password.matches(self.password.0.as_bytes()).await
         {

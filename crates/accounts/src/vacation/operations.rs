@@ -205,7 +205,12 @@ impl Operation for End {
         let editor = open(call, self.owner).await?;
         // Days that are set for the whole domain or server can only be overruled, by having none.
         let ranges = coming_ranges(&editor, call);
-        let is_inherited = !editor.is_own(RANGE) && editor.in_force(RANGE).is_some();
+        let select = "SELECT 1 FROM setting WHERE scope = $1 AND scope <> $2
+                      AND program || '.' || name = $3 AND value <> ''";
+        let (domain, own) = (format!("@{}", editor.scope.domain()), editor.scope.to_string());
+        let of_domain =
+            call.store.query_first(pepsi_store::sql!(select, domain, own, RANGE)).await?;
+        let is_inherited = of_domain.is_some() || editor.usual(RANGE).is_some();
         let change = editor.change(RANGE, is_inherited.then_some(""))?;
         let address = editor.scope.to_string();
         let notice = format!("The days away of {address} are removed.");

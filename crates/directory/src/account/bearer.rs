@@ -10,16 +10,26 @@ use pepsi_store::{Error, Result};
 const LENGTH: usize = 32;
 
 #[derive(Clone)]
-pub struct Bearer(String);
+pub struct Bearer(String, &'static str);
 
 impl Bearer {
     pub fn new() -> Result<Self> {
-        Ok(Self(HEXLOWER.encode(&random_bytes::<LENGTH>()?)))
+        Ok(Self(HEXLOWER.encode(&random_bytes::<LENGTH>()?), ""))
     }
 
     pub fn parse(text: &str) -> Option<Self> {
         let bytes = HEXLOWER.decode(text.as_bytes()).ok()?;
-        (bytes.len() == LENGTH).then(|| Self(text.into()))
+        (bytes.len() == LENGTH).then(|| Self(text.into(), ""))
+    }
+
+    /// A session of the users' public pages has another digest, and so is none in the console.
+    pub fn for_users_only(self, is_for_users_only: bool) -> Self {
+        Self(self.0, if is_for_users_only { "users" } else { "" })
+    }
+
+    /// A new one, for the same pages.
+    pub(super) fn successor(&self) -> Result<Self> {
+        Ok(Self(Self::new()?.0, self.1))
     }
 
     pub fn reveal(&self) -> &str {
@@ -37,7 +47,7 @@ impl Bearer {
 
     /// What the database knows it by.
     pub fn digest(&self) -> String {
-        hex_digest(&self.0)
+        hex_digest(&format!("{}{}", self.1, self.0))
     }
 }
 

@@ -9,7 +9,7 @@ use pepsi_store::Value;
 
 use super::Account;
 use crate::Directory;
-use crate::alias::{Resolution, Resolver};
+use crate::alias::Resolver;
 
 /// The default is a user's, who manages none.
 #[derive(Debug, Clone, Default)]
@@ -34,10 +34,8 @@ impl ManagedAddresses {
         let postmaster = directory.site().postmaster();
         let mut excepted = vec![postmaster.mailbox()];
         for map in directory.alias_maps() {
-            let resolution = Resolver::new(directory, map).await?.resolve(&postmaster).await?;
-            if let Resolution::Targets(targets) = resolution {
-                excepted.extend(targets.iter().map(Address::mailbox));
-            }
+            let way = Resolver::new(directory, map).await?.way_of(&postmaster).await?;
+            excepted.extend(way.iter().map(Address::mailbox));
         }
         let operators = super::operators(directory.store).await?;
         let others = operators.iter().filter(|other| other.login != account.login);

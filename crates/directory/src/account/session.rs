@@ -42,11 +42,19 @@ impl Proof {
         Ok(generation.filter(|_| is_right).map(proof))
     }
 
-    pub async fn open_session(self, store: &Store, lifetime: Duration) -> Result<Bearer> {
+    pub async fn open_session(
+        self,
+        store: &Store,
+        lifetime: Duration,
+        is_for_users_only: bool,
+    ) -> Result<Bearer> {
         let needs_code = SecondFactor::of(store, &self.login).await?.is_some();
         let lifetime = if needs_code { CODE_TIME } else { lifetime };
-        let (cookie, login, end) =
-            (Bearer::new()?, self.login.as_str(), later(store.now(), lifetime));
+        let (cookie, login, end) = (
+            Bearer::new()?.for_users_only(is_for_users_only),
+            self.login.as_str(),
+            later(store.now(), lifetime),
+        );
         let trim = "DELETE FROM console_session WHERE login = $1 AND digest NOT IN (
             SELECT digest FROM console_session WHERE login = $1 ORDER BY expires_at DESC LIMIT $2)";
         let insert = "INSERT INTO console_session (digest, login, generation, expires_at)
@@ -86,7 +94,7 @@ async fn find(store: &Store, cookie: &Bearer, condition: &str) -> Result<Option<
 
 /// For a session that waits for a code, once a right one is given. It gets a new secret.
 pub async fn complete(store: &Store, cookie: &Bearer, lifetime: Duration) -> Result<Bearer> {
-    let new = Bearer::new()?;
+    let new = cookie.successor()?;
     let update =
         "UPDATE console_session SET digest = $2, has_code = 1, expires_at = $3 WHERE digest = $1";
     store

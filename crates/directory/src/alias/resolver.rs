@@ -26,6 +26,8 @@ pub struct Resolver<'a> {
     blocks: Blocks,
     /// The database has been applied to these already.
     expanded: HashSet<String>,
+    /// Only for [`Resolver::way_of`].
+    passed: Option<Vec<Address>>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +55,7 @@ impl<'a> Resolver<'a> {
             follows_forwarding: false,
             blocks: Blocks::default(),
             expanded: HashSet::new(),
+            passed: None,
         })
     }
 
@@ -70,6 +73,13 @@ impl<'a> Resolver<'a> {
     pub async fn resolve(&mut self, address: &Address) -> Result<Resolution, Defer> {
         let max_targets = self.max_targets;
         resolve(self, address, max_targets).await
+    }
+
+    /// The targets of `address`, and every alias on the way to them.
+    pub async fn way_of(mut self, address: &Address) -> Result<Vec<Address>, Defer> {
+        self.passed = Some(Vec::new());
+        self.resolve(address).await?;
+        Ok(self.passed.unwrap_or_default())
     }
 
     /// It takes one query unless an alias applies, and none for addresses elsewhere.
@@ -151,6 +161,7 @@ impl<'a> Resolver<'a> {
 
 impl Rules for Resolver<'_> {
     async fn prepare(&mut self, addresses: &[Address]) -> Result<(), Defer> {
+        self.passed.iter_mut().for_each(|passed| passed.extend_from_slice(addresses));
         let ours = addresses.iter().filter(|it| self.domains().contains(it.domain()));
         let names = Entries::names_for(ours);
         self.entries.load(self.directory.store, names).await?;

@@ -37,7 +37,7 @@ impl Cookie {
             "{}={}; Path={}/; HttpOnly; SameSite=Lax{}{}",
             self.name(request),
             utf8_percent_encode(&value, NON_ALPHANUMERIC),
-            request.prefix(),
+            if request.client.is_https { "" } else { request.prefix() },
             if request.client.is_https { "; Secure" } else { "" },
             if value.is_empty() { "; Max-Age=0" } else { "" },
         );
@@ -46,9 +46,13 @@ impl Cookie {
         }
     }
 
-    /// The prefix keeps other hosts of the domain from setting it, but allows no path.
+    /// `__Host-` keeps other hosts of the domain from setting it. That allows no path, so the name has it.
     fn name(self, request: &ConsoleRequest) -> String {
-        let kind = if request.prefix().is_empty() { "__Host-" } else { "__Secure-" };
-        format!("{}{}", if request.client.is_https { kind } else { "" }, self.0)
+        if !request.client.is_https {
+            return self.0.into();
+        }
+        let path = request.prefix().split('/').filter(|it| !it.is_empty());
+        let path = path.map(|it| format!("{}-", utf8_percent_encode(it, NON_ALPHANUMERIC)));
+        format!("__Host-{}{}", String::from_iter(path), self.0)
     }
 }

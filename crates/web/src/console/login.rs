@@ -75,7 +75,7 @@ async fn open_session(request: &ConsoleRequest) -> Result<(Bearer, bool), Failur
     let login: Login = request.input.required("login").map_err(|_| Failure::wrong_password())?;
     let (store, lifetime) = (request.intake.store(), request.options.session_lifetime);
     let proof = request.passwords.prove(store, &login, request.input.text("password")).await?;
-    let secret = proof.open_session(store, lifetime).await?;
+    let secret = proof.open_session(store, lifetime, request.is_for_users_only).await?;
     close_session(request).await?;
     let needs_code = session::awaiting_code(store, &secret).await?.is_some();
     if !needs_code {

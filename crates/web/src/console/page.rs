@@ -42,6 +42,8 @@ pub async fn serve(route: PageRoute, request: ConsoleRequest) -> Response {
     if viewer.lacks_second_factor && !route.operation.route.path.starts_with(SECOND_FACTOR) {
         return redirect(SECOND_FACTOR);
     }
+    // A slip shows the page that the form names.
+    let here = if viewer.lacks_second_factor { SECOND_FACTOR.to_owned() } else { here };
     let variables = json!({ "user": viewer, "here": here });
     let layout = Layout { request: &request, variables };
     let who = format!("{} in the console", user.login);
@@ -191,7 +193,7 @@ fn title(status: StatusCode) -> &'static str {
 }
 
 pub fn secret(request: &ConsoleRequest) -> Option<Bearer> {
-    Bearer::parse(&Cookie::SESSION.get(request)?)
+    Some(Bearer::parse(&Cookie::SESSION.get(request)?)?.for_users_only(request.is_for_users_only))
 }
 
 /// A form must have the key that belongs to its browser's secret, and come from our own origin.

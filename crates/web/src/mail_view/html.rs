@@ -13,6 +13,7 @@ use percent_encoding::percent_decode_str;
 /// The parser's work grows with the product of these.
 const MAX_DEPTH: usize = 200;
 const MAX_TAGS: usize = 20_000;
+const MAX_REPEATED: usize = 32 << 20;
 
 const HEAD: &str = "<!doctype html><meta charset=utf-8>\
     <meta http-equiv=Content-Security-Policy \
@@ -21,8 +22,12 @@ const HEAD: &str = "<!doctype html><meta charset=utf-8>\
     img { max-width: 100% }</style>";
 
 /// Elements that need no end tag.
-const UNCLOSED: &str =
-    "area base br col dd dt hr img input li link meta option p source td th tr wbr";
+const UNCLOSED: &str = "area base br col hr img input link meta option p source td th tr wbr";
+/// They need none either, but can be nested.
+const ITEMS: &str = "dd dt li";
+const FORMATTING: &str = "a b big code em font i nobr s small strike strong tt u";
+/// An end tag within these closes nothing outside.
+const SCOPES: &str = "applet marquee math object select svg table template";
 const MORE_TAGS: &str = "address big font label main section style tfoot";
 const MORE_ATTRIBUTES: &str = "align bgcolor border cellpadding cellspacing class color dir face \
                                height hidden id size style valign width";
@@ -51,7 +56,7 @@ impl Cleaner {
     /// `None` if it would take too long.
     pub fn document(&mut self, html: &str) -> Option<String> {
         self.tags += html.matches('<').count();
-        if self.tags > MAX_TAGS || is_too_deep(html) {
+        if self.tags > MAX_TAGS || is_too_costly(html) {
             return None;
         }
         let urls = self.urls.clone();
@@ -101,27 +106,56 @@ fn lock(urls: &Mutex<Urls>) -> MutexGuard<'_, Urls> {
     urls.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn is_too_deep(html: &str) -> bool {
+/// Whether the parser might nest too deep, or repeat too much: it opens each formatting element that
+/// was left open again in every later block, with its attributes.
+fn is_too_costly(html: &str) -> bool {
     let mut emitter = DefaultEmitter::<()>::default();
     emitter.naively_switch_states(true);
-    let mut open = Vec::new();
+    let is_among = |name: &[u8], names: &str| names.split(' ').any(|it| it.as_bytes() == name);
+    // Each with the bytes that opening it again takes.
+    let mut open = Vec::<(Vec<u8>, usize)>::new();
+    let mut repeated = 0;
     for token in Tokenizer::new_with_emitter(html, emitter).flatten() {
         match token {
-            Token::StartTag(tag)
-                if !UNCLOSED.split(' ').any(|it| it.as_bytes() == tag.name.as_slice()) =>
-            {
-                open.push(tag.name.to_vec());
+            Token::StartTag(tag) if !is_among(&tag.name, UNCLOSED) => {
+                if is_among(&tag.name, ITEMS) {
+                    let group = if *tag.name == b"li" { "li" } else { "dd dt" };
+                    open.pop_if(|(name, _)| is_among(name, group));
+                }
+                let sizes =
+                    tag.attributes.iter().map(|(name, value)| 64 + name.len() + value.len());
+                let size =
+                    if is_among(&tag.name, FORMATTING) { 64 + sizes.sum::<usize>() } else { 0 };
+                open.push((tag.name.to_vec(), size));
             }
             Token::EndTag(tag) => {
-                if let Some(at) = open.iter().rposition(|name| name == tag.name.as_slice()) {
-                    open.remove(at);
+                let is_end = |(name, _): &(Vec<u8>, usize)| **name == **tag.name;
+                let at = open.iter().rposition(|it| is_end(it) || is_among(&it.0, SCOPES));
+                if let Some(at) = at.filter(|&at| is_end(&open[at])) {
+                    let (_, inner) = (open.remove(at), open.split_off(at));
+                    open.extend(inner.into_iter().filter(|(name, _)| !is_among(name, ITEMS)));
                 }
             }
             _ => {}
         }
-        if open.len() > MAX_DEPTH {
+        repeated += open.iter().map(|(_, size)| size).sum::<usize>();
+        if open.len() > MAX_DEPTH || repeated > MAX_REPEATED {
             return true;
         }
     }
     false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_parser_would_repeat_or_nest_is_refused() {
+        let bold = format!("<p><b title='{}'>", "x".repeat(100_000));
+        assert!(is_too_costly(&format!("{bold}{}", "<p>x".repeat(1000))));
+        assert!(is_too_costly(&format!("{bold}<table></b></table>{}", "<p>x".repeat(1000))));
+        assert!(is_too_costly(&"<li><dd>".repeat(200)));
+        assert!(!is_too_costly(&"<ul><li><b>one</b><li>two</ul>".repeat(1000)));
+    }
 }

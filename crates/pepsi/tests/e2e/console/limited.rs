@@ -276,9 +276,11 @@ fn a_limited_operator_in_the_browser() -> TestResult {
     assert!(revoke.text().contains("Revoke it"), "{}", revoke.text());
 
     visit("/tokens")?;
+    browser.type_into("[name=password]", CONSOLE_PASSWORD)?;
     browser.type_into("[name=name]", "shop\n")?;
     assert!(browser.text(".error")?.contains("exists already"));
     browser.type_into("[name=name]", &format!("{}-2", Browser::END))?;
+    browser.type_into("[name=password]", CONSOLE_PASSWORD)?;
     browser.double_tap("#add")?;
     let api = Api { token: browser.text("#token")?, ..lea };
     browser.check_page("new-token")?;

@@ -165,8 +165,13 @@ fn the_public_listener_gives_an_operator_no_more_than_a_user() -> TestResult {
     root = root.continued(&root.get("/my/login")?, "/my/login")?;
     let answer =
         root.post("/my/login", &[("login", "chief@example.org"), ("password", CONSOLE_PASSWORD)])?;
-    assert!(answer.header("Set-Cookie").contains("Path=/my/; HttpOnly; SameSite=Lax; Secure"));
+    assert!(answer.header("Set-Cookie").starts_with("__Host-my-pepsi_session="));
     root = root.continued(&answer, "/my/account")?;
+    let stolen = Session {
+        cookie: root.cookie.replace("__Host-my-", ""),
+        ..session_of(&new, "chief@example.org")?
+    };
+    assert_eq!(stolen.get("/queue")?.status, 303);
     assert_eq!(root.get("/my/")?.header("Location"), "/my/start");
     assert!(!root.page("/my/start")?.contains("Overview"));
     for path in ["/my/queue", "/my/tokens", "/my/api/v1/openapi.json", "/my/metrics", "/start"] {
