@@ -11,8 +11,8 @@ mod queue;
 mod returned;
 mod sender;
 
-use pepsi_operation::ProblemSource;
 use pepsi_directory::account::Login;
+use pepsi_operation::ProblemSource;
 use pepsi_pipeline::{Registry, SenderCheck};
 use pepsi_store::{Result, Store};
 pub use queue::follow_rename;

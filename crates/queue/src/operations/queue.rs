@@ -51,12 +51,16 @@ request! {
     }
 }
 
-impl From<Filters> for Selection {
-    fn from(filters: Filters) -> Self {
-        let Filters { id, stage, status, held, from, to, login, older_than, after, up_to } =
-            filters;
+impl Filters {
+    /// An account's address stands for its login, as it does when one logs in.
+    pub async fn selection(self, call: &Call) -> Result<Selection, Failure> {
+        let Filters { id, stage, status, held, from, to, login, older_than, after, up_to } = self;
         let ids = id.0.into_iter().collect();
-        Self {
+        let login = match login {
+            Some(typed) => Some(pepsi_directory::account::login_for(&call.store, &typed).await?),
+            None => None,
+        };
+        Ok(Selection {
             ids,
             stage,
             statuses: status.0,
@@ -67,8 +71,8 @@ impl From<Filters> for Selection {
             older_than,
             after,
             up_to,
-            visible: None,
-        }
+            visible: VisibleMail::of(call),
+        })
     }
 }
 
@@ -100,7 +104,7 @@ impl Operation for List {
 
     async fn run(self, call: &Call) -> Result<Queue, Failure> {
         let Self { filters, part, resume: _resume } = self;
-        let selection = Selection { visible: VisibleMail::of(call), ..filters.into() };
+        let selection = filters.selection(call).await?;
         let _turn = part::SCANS.acquire().await?;
         let newest = call.store.newest_row().await?;
         let start = Instant::now();
@@ -176,7 +180,7 @@ impl Operation for Act {
 
     async fn run(self, call: &Call) -> Result<Acted, Failure> {
         let action = &self.action()?;
-        let selection = &Selection { visible: VisibleMail::of(call), ..self.filters.into() };
+        let selection = &self.filters.selection(call).await?;
         check_extent(&call.input, self.all, selection)?;
         let pipeline = &call.pipeline()?;
         let change = Change { action, selection, who: &call.who, store: &call.store, pipeline };
@@ -218,7 +222,7 @@ impl Operation for Act {
 impl Confirm for Act {
     async fn question(self, call: &Call) -> Result<Question, Failure> {
         let action = &self.action()?;
-        let selection = &Selection { visible: VisibleMail::of(call), ..self.filters.into() };
+        let selection = &self.filters.selection(call).await?;
         check_extent(&call.input, self.all, selection)?;
         let pipeline = &call.pipeline()?;
         let change = Change { action, selection, who: &call.who, store: &call.store, pipeline };

@@ -116,9 +116,9 @@ impl Run for Command {
         let store = || installation.open_store();
         match self {
             Self::List { flags, json } => {
-                let store = store().await?;
-                flags.check_ids(&store).await?;
-                show::list(&store, flags.filters().into(), json).await
+                let call = installation.call(Needs::Store).await?;
+                flags.check_ids(&call.store).await?;
+                show::list(&call.store, flags.filters().selection(&call).await?, json).await
             }
             Self::Show { id, json } => show::show(&store().await?, id, json).await,
             Self::Cat { id } => show::cat(&store().await?, id).await,
@@ -225,7 +225,7 @@ impl ActionFlags {
 /// Before an action, the count of a long queue is cut short.
 async fn forecast(request: Act, call: &Call, is_whole: bool) -> Result<String> {
     let action = &request.action()?;
-    let selection = &request.filters.into();
+    let selection = &request.filters.selection(call).await?;
     let pipeline = &call.pipeline()?;
     let change = Change { action, selection, who: &call.who, store: &call.store, pipeline };
     let (forecast, _) =
