@@ -14,7 +14,7 @@ const UNITS: [(&[&str], &str); 5] = [
 pub fn parse_typed<T: Value>(text: &str) -> Result<T, String> {
     let text = text.trim();
     T::from_text(text).or_else(|reason| {
-        let plain = address_in(text).or_else(|| duration_in(text));
+        let plain = address_in(text).or_else(|| duration_in(text)).or_else(|| number_in(text));
         plain.and_then(|plain| T::from_text(&plain).ok()).ok_or(reason)
     })
 }
@@ -26,6 +26,13 @@ fn address_in(text: &str) -> Option<String> {
     };
     let are_several = address.contains('<') || (name.contains('@') && name.contains([',', ';']));
     (!are_several && address.contains('@')).then(|| address.trim().into())
+}
+
+/// As the pages write it, such as `2,000`.
+fn number_in(text: &str) -> Option<String> {
+    let is_grouped = text.split(',').skip(1).all(|group| group.len() == 3);
+    (is_grouped && text.bytes().all(|it| it.is_ascii_digit() || it == b','))
+        .then(|| text.replace(',', ""))
 }
 
 fn duration_in(text: &str) -> Option<String> {

@@ -227,6 +227,8 @@ impl Outcomes {
 
 fn disposal_by(event: &Event) -> Option<(Disposal, &str)> {
     let disposal = match (event.kind, &event.junk) {
+        (Kind::Delivered, _) if event.text.starts_with("discarded by ") => Disposal::Discarded,
+        (Kind::Delivered, _) if event.text.starts_with("redirected by ") => Disposal::Forwarded,
         (Kind::Delivered, Some(reason)) => return Some((Disposal::Junked, reason)),
         (Kind::Delivered, None) => Disposal::Delivered,
         (Kind::Refused, _) => Disposal::Refused,

@@ -6,6 +6,10 @@ CREATE TABLE invitation (
     generation BIGINT NOT NULL,
     is_admin   BIGINT NOT NULL,
     domains    TEXT NOT NULL,
+    made_for   TEXT NOT NULL, -- the account's address
+    -- And while the operator who made it has these domains, or all. Null if a command made it.
+    made_by    TEXT,
+    made_with  TEXT,
     expires_at BIGINT NOT NULL
 );
 

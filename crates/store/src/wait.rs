@@ -40,11 +40,12 @@ impl Transaction {
         self.wake_dispatchers();
     }
 
-    /// Requeues a row that an operator has stopped, unless it has left `stage`.
+    /// Requeues a row that an operator has stopped, unless it has left `stage` or is held with
+    /// the other mail of its account.
     pub fn resume_stopped(&mut self, id: QueueId, stage: &str) {
         let requeue = format!(
             "{WAKE}, hold = NULL WHERE id = $1 AND stage = $2 AND status = 'paused'
-             AND hold = 'operator'"
+             AND hold = 'operator' AND state -> 'account_hold' IS NULL"
         );
         self.push(sql!(requeue, id, stage));
         self.wake_dispatchers();

@@ -20,12 +20,15 @@ use serde_json::json;
 use crate::posted::PostedForm;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// Later, the answer may no longer be true.
+const REPEATED_FOR: Duration = Duration::from_secs(10);
 const MAX_POLLS: usize = 200;
 pub(crate) const UNDER_WAY: &str =
     "This was sent already. Check its result before you send it again.";
 
 #[derive(Serialize, Deserialize)]
 struct Answer {
+    at: jiff::Timestamp,
     status: u16,
     fields: Vec<(String, String)>,
     body: String,
@@ -50,9 +53,12 @@ pub(crate) async fn run(store: &Store, request: Request, next: Next) -> Result<R
     }
     for _ in 0..MAX_POLLS {
         if posted.claim().await? {
-            return keep(&posted, next.run(request).await).await;
+            return keep(&posted, next.run(request).await, store).await;
         }
         if let Some(answer) = posted.read::<Answer>().await? {
+            if store.now() > pepsi_store::later(answer.at, REPEATED_FOR) {
+                break;
+            }
             return answer.repeat();
         }
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -60,7 +66,11 @@ pub(crate) async fn run(store: &Store, request: Request, next: Next) -> Result<R
     Err(Failure::new(StatusCode::CONFLICT, UNDER_WAY))
 }
 
-async fn keep(posted: &PostedForm<'_>, response: Response) -> Result<Response, Failure> {
+async fn keep(
+    posted: &PostedForm<'_>,
+    response: Response,
+    store: &Store,
+) -> Result<Response, Failure> {
     let (head, body) = response.into_parts();
     let body = to_bytes(body, usize::MAX).await?;
     let wants_login =
@@ -71,7 +81,14 @@ async fn keep(posted: &PostedForm<'_>, response: Response) -> Result<Response, F
                 Some((name.to_string(), value.to_str().ok()?.to_owned()))
             };
             let fields = head.headers.iter().filter_map(pair).collect();
-            posted.write(&Answer { status: head.status.as_u16(), fields, body: text.into() }).await
+            posted
+                .write(&Answer {
+                    at: store.now(),
+                    status: head.status.as_u16(),
+                    fields,
+                    body: text.into(),
+                })
+                .await
         }
         _ => posted.remove().await,
     };

@@ -1,7 +1,7 @@
 //! Links at which users choose their own password, for a new account or in place of a forgotten one.
 //!
-//! An account has at most one. It works once, and ends early with a new password, a disabling or a
-//! change of role: whoever made it may not manage what the account has become.
+//! An account has at most one. It works once, and ends early with a new password, a disabling, a new
+//! address, or a change in its role or its maker's: the maker may no longer manage the account.
 
 mod page;
 
@@ -21,8 +21,10 @@ const LONGEST_LIFE: Duration = Duration::from_hours(30 * 24);
 
 const SELECT: &str = "SELECT a.login, a.generation, i.digest, i.expires_at
     FROM invitation AS i JOIN account AS a ON a.login = i.login AND a.generation = i.generation
-        AND a.is_admin = i.is_admin AND a.domains = i.domains
-    WHERE i.expires_at > $1";
+        AND a.is_admin = i.is_admin AND a.domains = i.domains AND a.mailbox = i.made_for
+    WHERE i.expires_at > $1 AND (i.made_by IS NULL OR EXISTS (
+        SELECT 1 FROM account AS m WHERE m.login = i.made_by AND m.is_enabled = 1
+            AND (m.is_admin = 1 OR (m.domains = i.made_with AND m.domains <> ''))))";
 
 pub fn register(registry: &mut Registry) {
     Invite::register(registry);
@@ -99,6 +101,10 @@ impl Operation for Invite {
 
     async fn run(self, call: &Call) -> Result<NewInvitation, Failure> {
         let login = existing(call, &self.login).await?.login;
+        let maker = call.user().ok().map(|user| user.login.as_str());
+        if call.session.is_some() && maker == Some(login.as_str()) {
+            return Err(Failure::invalid("Change your own password on the page Account."));
+        }
         if self.lifetime.is_zero() || self.lifetime > LONGEST_LIFE {
             return Err(Failure::invalid("A link can last up to 30 days.").at("lifetime"));
         }
@@ -109,14 +115,16 @@ impl Operation for Invite {
         };
         let secret = Bearer::new()?;
         let expires_at = later(call.store.now(), self.lifetime);
-        let insert =
-            "INSERT INTO invitation (login, digest, generation, is_admin, domains, expires_at)
-            SELECT login, $2, generation, is_admin, domains, CAST($3 AS BIGINT) FROM account
-            WHERE login = $1
+        let insert = "INSERT INTO invitation (login, digest, generation, is_admin, domains, made_for,
+                made_by, made_with, expires_at)
+            SELECT login, $2, generation, is_admin, domains, mailbox, CAST($4 AS TEXT),
+                (SELECT m.domains FROM account AS m WHERE m.login = $4), CAST($3 AS BIGINT)
+            FROM account WHERE login = $1
             ON CONFLICT (login) DO UPDATE SET digest = excluded.digest,
                 generation = excluded.generation, is_admin = excluded.is_admin,
-                domains = excluded.domains, expires_at = excluded.expires_at";
-        let insert = sql!(insert, login.as_str(), secret.digest(), expires_at);
+                domains = excluded.domains, made_for = excluded.made_for, made_by = excluded.made_by,
+                made_with = excluded.made_with, expires_at = excluded.expires_at";
+        let insert = sql!(insert, login.as_str(), secret.digest(), expires_at, maker);
         call.store.execute(insert.guarded()).await?;
         Ok(NewInvitation {
             link: format!("{base}/invitation/{}", secret.reveal()),

@@ -20,6 +20,7 @@ pub const PAGES: PublicPages = PublicPages { routes, templates: sources!["invita
 const USED: &str = "This link has been used or has expired. Ask for a new one if you need it.";
 const DIFFERENT: &str = "The two passwords differ.";
 const WEAK: &str = "Choose a password of at least 8 characters that is hard to guess.";
+const SAME: &str = "Choose another password than your last.";
 const GONE: Refusal = Refusal::new(StatusCode::NOT_FOUND, USED);
 
 fn routes() -> Router<Intake> {
@@ -45,6 +46,13 @@ async fn accept(
     let invitation = find(&intake, &secret).await?;
     if typed.password != typed.password_again {
         return Ok(page(&invitation, false).with_error("password_again", DIFFERENT));
+    }
+    // Otherwise a stopped account could be resumed with the password that was stolen.
+    if let Some(account) = pepsi_directory::account::find(intake.store(), &invitation.login).await?
+        && crate::stolen::is_stopped(&account.login, intake.store()).await?
+        && account.password.matches(typed.password.as_bytes()).await
+    {
+        return Ok(page(&invitation, false).with_error("password", SAME));
     }
     let Ok(hash) = PasswordHash::new(&typed.password).await else {
         return Ok(page(&invitation, false).with_error("password", WEAK));
@@ -78,6 +86,12 @@ pub const WORDS: Catalogue = Catalogue(&[
         "Die beiden Passwörter sind verschieden.",
         "Las dos contraseñas no coinciden.",
         "Les deux mots de passe diffèrent.",
+    ],
+    [
+        SAME,
+        "Wählen Sie ein anderes Passwort als Ihr bisheriges.",
+        "Elija una contraseña distinta de la anterior.",
+        "Choisissez un mot de passe différent du précédent.",
     ],
     [
         WEAK,

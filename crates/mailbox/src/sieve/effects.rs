@@ -144,8 +144,14 @@ impl<'a> Effects<'a> {
         if let Some(reason) = &self.rejection {
             return RecipientResult::undelivered(Status::REFUSED_BY_POLICY, reason);
         }
-        let verb = if self.context.is_rehearsal() { "would give it" } else { "given" };
-        let text = format!("{verb} to the mail filter of {}", self.owner.address());
+        // The history's readers go by these words.
+        let verb = match (self.folders.is_empty(), self.redirects.is_empty()) {
+            _ if self.context.is_rehearsal() => "would give it to",
+            (true, true) => "discarded by",
+            (true, false) => "redirected by",
+            (false, _) => "given to",
+        };
+        let text = format!("{verb} the mail filter of {}", self.owner.address());
         if self.folders.is_empty() && !self.new_redirects().is_empty() {
             return RecipientResult::passed_on(text);
         }

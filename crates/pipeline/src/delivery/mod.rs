@@ -68,7 +68,9 @@ impl Schedule {
 
         let by_recipient: Vec<_> = envelope.recipients.iter().zip(&results).collect();
         let mut outcome = record(outcome, &by_recipient, message, context, now);
-        if attempts == 1 && crate::secure_tag::demand(message, context.site).is_none() {
+        // What we write ourselves may quote a sealed subject.
+        let is_ours = !message.state.has(key::ORIGIN) && !message.state.has(key::LIST_COPY);
+        if attempts == 1 && !is_ours && crate::secure_tag::demand(message, context.site).is_none() {
             outcome.subject = message.short_subject();
         }
         let outcome = report(outcome, envelope, &by_recipient, is_delay_due);

@@ -136,6 +136,23 @@ fn hide_colleague(outcome: &mut RecipientOutcome) {
 fn received(message: &MessageRows, mailbox: &str) -> Option<OwnMessage> {
     let first = message.first().events.first()?;
     let mut outcomes = recipients::outcomes(message);
+    let mut subject = None;
+    // With one named recipient, all others come from it. Who they are is not told.
+    if let [own, others @ ..] = &mut outcomes[..]
+        && own.disposal == Disposal::Forwarded
+        && own.address.mailbox() == mailbox
+        && others.iter().all(|it| !it.is_named)
+    {
+        subject = recipients::subject(others);
+        let has = |disposal| others.iter().any(|it| it.disposal == disposal);
+        if has(Disposal::Bounced) {
+            own.disposal = Disposal::Bounced;
+            own.reason = "it was forwarded, and refused there".into();
+        } else if has(Disposal::Deferred) {
+            own.disposal = Disposal::Deferred;
+            own.reason = "it is being forwarded, and has not been taken there yet".into();
+        }
+    }
     // What an operator has stopped is hidden from its recipient.
     outcomes.retain(|it| it.address.mailbox() == mailbox && it.disposal != Disposal::Stopped);
     let sender = &outcomes.first()?.sender;
@@ -145,7 +162,7 @@ fn received(message: &MessageRows, mailbox: &str) -> Option<OwnMessage> {
         id: message.first().id.0,
         at: first.at,
         from: author.map_or_else(|| sender.clone(), ToString::to_string),
-        subject: recipients::subject(&outcomes),
+        subject: recipients::subject(&outcomes).or(subject),
         recipients: for_user(outcomes),
     })
 }

@@ -237,8 +237,13 @@ impl Archive<'_> {
         let mut values: Vec<Value> =
             vec![self.list.address.as_str().into(), (!self.is_for_member).into(), oldest.into()];
         values.extend(more);
-        let _turn = READING.acquire().await;
-        self.store.query(Statement::new(select, values)).await
+        let (turn, store) = (READING.acquire().await, self.store.clone());
+        // The query goes on if its reader hangs up, and so must keep the turn.
+        let query = tokio::spawn(async move {
+            let _turn = turn;
+            store.query(Statement::new(select, values)).await
+        });
+        query.await.map_err(|error| pepsi_store::Error::Unavailable(error.to_string()))?
     }
 }
 

@@ -32,7 +32,7 @@ impl PostText {
         let (view, _) = MailView::of(header, body);
         let mut text = readable_text(header, body).unwrap_or_default().trim_end().to_owned();
         for link in &view.links {
-            if !text.contains(link) {
+            if text.len() <= MAX_BODY && !text.contains(link) {
                 text.extend(["\n", link]);
             }
         }

@@ -143,6 +143,26 @@ fn users_see_their_own_mail_and_nobody_elses(engine: Engine) -> TestResult {
     Ok(())
 }
 
+#[test]
+fn a_user_is_told_of_mail_that_their_rule_or_their_forwarding_has_lost() -> TestResult {
+    let new = Newcomer::full(&[])?;
+    let eve = api(&new, EVE)?;
+    let receive = |subject: &str| {
+        let mail = format!("From: cy@far.test\nSubject: {subject}\n\nHi.\n");
+        new.connect("mx", STRANGER)?.send("cy@far.test", &[EVE], mail)?;
+        new.server.wait_for_empty_queue()
+    };
+    eve.post("/rules/save", &json!({ "subject": "Drop", "discard": true }))?;
+    receive("Drop")?;
+    new.world.on("RCPT TO:<bo@", "550 5.1.1 who?");
+    new.server.run(&["forward", "set", EVE, "bo@example.net", "--no-copy"])?;
+    receive("Lunch")?;
+
+    let expected = [format!("Lunch: {EVE} bounced"), format!("Drop: {EVE} discarded")];
+    assert_eq!(lines(&eve.get("/my-mail")?), expected);
+    Ok(())
+}
+
 fn the_overview_says_what_is_wrong(engine: Engine) -> TestResult {
     let new = Newcomer::full_on(engine, &[])?;
     let server = &new.server;

@@ -129,6 +129,30 @@ fn a_link_expires() -> TestResult {
     Ok(())
 }
 
+on_both_engines!(a_link_ends_with_its_makers_role_and_with_a_rename);
+fn a_link_ends_with_its_makers_role_and_with_a_rename(engine: Engine) -> TestResult {
+    let site = Site::start(engine)?;
+    let (root, lea) = (site.api(ROOT)?, site.api(LEA)?);
+    let status = |link: &serde_json::Value| {
+        let secret =
+            link["link"].as_str().unwrap_or_default().rsplit('/').next().unwrap_or_default();
+        let address = site.new.address("web-listener-https");
+        let browser =
+            Session { address, is_tls: true, cookie: String::new(), form_key: String::new() };
+        TestResult::Ok(browser.get(&format!("/invitation/{secret}"))?.status)
+    };
+    let link = lea.post("/users/invite", &json!({ "login": SAM }))?;
+    assert_eq!(status(&link)?, 200);
+    site.new.server.run(&["user", "demote", LEA])?;
+    assert_eq!(status(&link)?, 404);
+
+    let link = root.post("/users/invite", &json!({ "login": SAM }))?;
+    assert_eq!(status(&link)?, 200);
+    site.new.server.run(&["user", "rename", SAM, "sami@example.org"])?;
+    assert_eq!(status(&link)?, 404);
+    Ok(())
+}
+
 on_both_engines!(accounts_are_found_among_ten_thousand);
 fn accounts_are_found_among_ten_thousand(engine: Engine) -> TestResult {
     let site = Site::start(engine)?;
