@@ -91,13 +91,9 @@ fn a_user_goes_on_vacation() -> TestResult {
     site.server.advance_clock(Duration::from_secs(3 * 86_400))?;
     wait_until("the days to pass", || Ok(ada.get("/vacation")?["periods"] == json!([])))?;
     root.post("/vacation/set", &json!({ "address": "@example.org", "first": "2020-01-01" }))?;
-    for is_away in [true, false] {
+    for _ in 0..2 {
         ada.post("/vacation/end", &json!({}))?;
-        assert_eq!(
-            ada.get("/vacation")?["away"],
-            is_away,
-            "first her own days go, then the domain's"
-        );
+        assert_eq!(ada.get("/vacation")?["away"], false, "the domain's days are overruled too");
     }
     Ok(())
 }

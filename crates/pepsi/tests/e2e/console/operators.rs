@@ -131,15 +131,12 @@ fn a_link_expires() -> TestResult {
 
 on_both_engines!(a_link_ends_with_its_makers_role_and_with_a_rename);
 fn a_link_ends_with_its_makers_role_and_with_a_rename(engine: Engine) -> TestResult {
-    let site = Site::start(engine)?;
+    let mut site = Site::start(engine)?;
+    let section = "[pepsi-web-listener-https]";
+    site.new.edit(section, &format!("{section}\nCERT_FILE = cert.pem\nKEY_FILE = key.pem"))?;
     let (root, lea) = (site.api(ROOT)?, site.api(LEA)?);
     let status = |link: &serde_json::Value| {
-        let secret =
-            link["link"].as_str().unwrap_or_default().rsplit('/').next().unwrap_or_default();
-        let address = site.new.address("web-listener-https");
-        let browser =
-            Session { address, is_tls: true, cookie: String::new(), form_key: String::new() };
-        TestResult::Ok(browser.get(&format!("/invitation/{secret}"))?.status)
+        site.public("GET", link["link"].as_str().unwrap_or_default(), "").map(|it| it.status)
     };
     let link = lea.post("/users/invite", &json!({ "login": SAM }))?;
     assert_eq!(status(&link)?, 200);

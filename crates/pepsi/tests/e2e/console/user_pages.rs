@@ -273,7 +273,7 @@ fn a_script_that_a_client_has_changed_is_left_alone() -> TestResult {
     let written = String::from_utf8(data_encoding::HEXUPPER.decode(written.as_bytes())?)?;
     let changed = written.replacen("\"Bills\"", "\"<b>Mine\"", 1);
     let address = new.address("managesieve-listener-sieve");
-    ManageSieve::log_in(address, KIM, CONSOLE_PASSWORD)?.install(&changed)?;
+    ManageSieve::log_in(address, KIM, CONSOLE_PASSWORD)?.install(&changed.replace("\r\n", "\n"))?;
 
     let page = session.page("/rules")?;
     assert!(page.contains("&lt;b&gt;Mine") && !page.contains("id=\"save\""), "{page}");

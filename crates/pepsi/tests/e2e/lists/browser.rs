@@ -14,7 +14,7 @@ Content-Type: text/html
 
 Amount: 1500<div>2 payments</div><a href=\"https://pay.far.test/now\">example.org</a>
 --b
-Content-Type: application/octet-stream; name=invoice.pdf.exe
+Content-Type: application/octet-stream; name=invoice.pdf.html
 
 MZ
 --b--";
@@ -27,7 +27,7 @@ fn sees(browser: &Browser, selector: &str, words: &str) -> TestResult {
 
 fn sees_the_invoice(browser: &Browser) -> TestResult {
     assert_eq!(browser.text(".links li")?, "https://pay.far.test/now");
-    assert!(browser.text(".files")?.contains("invoice.pdf.exe"));
+    assert!(browser.text(".files")?.contains("invoice.pdf.html"));
     assert!(browser.text_in_frame("iframe")?.contains("1500\n2 payments"));
     Ok(())
 }
@@ -178,7 +178,7 @@ fn a_visitor_taps_twice_reads_the_archive_and_moderates() -> TestResult {
     assert!(browser.text(".entries")?.contains("2 posts"));
     browser.check_page("list-archive")?;
     browser.click(".entries a")?;
-    assert!(browser.text(".post")?.contains("invoice.pdf.exe"));
+    assert!(browser.text(".post")?.contains("invoice.pdf.html"));
     assert!(browser.text(".post + .post")?.contains("<b>Paid</b>. Ask di@…."));
     browser.check_page("list-thread")?;
     browser.click("h1 + p a")?;

@@ -21,6 +21,8 @@ impl Club {
             "pepsi.CLOCK_FILE=clock",
             "pepsi-dispatch.POLL_INTERVAL=40ms",
             "pepsi.ORGANISATION=Example Club",
+            "pepsi-web-listener-https.CERT_FILE=cert.pem",
+            "pepsi-web-listener-https.KEY_FILE=key.pem",
         ];
         let club = Self(Newcomer::full_on(engine, &options.map(|it| ["--set", it]).concat())?);
         club.0.server.add_user("olga", &["--admin"])?;
