@@ -62,6 +62,10 @@ pub fn set_root_aside(site: &Site) -> io::Result<()> {
 /// Does `work` with the rights of whoever ran the command.
 pub fn as_caller<T>(work: impl FnOnce() -> T) -> io::Result<T> {
     let acting = Uid::effective();
+    // Each change interrupts every thread.
+    if acting == Uid::current() {
+        return Ok(work());
+    }
     seteuid(Uid::current())?;
     let result = work();
     seteuid(acting)?;

@@ -1,6 +1,6 @@
 //! Cuts text of any language into words, and gives each as a hash.
 
-use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfkc_quick};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// A longer run of letters is a code, or is in a script that has no spaces.
@@ -19,8 +19,8 @@ pub struct Word<'a> {
 
 /// Calls `take` with each of the first `most` words.
 pub fn each(text: &str, most: usize, mut take: impl FnMut(Word<'_>)) {
-    if text.is_ascii() {
-        cut(text.chars(), most, &mut take);
+    if text.is_ascii() || is_nfkc_quick(text.chars()) == IsNormalized::Yes {
+        cut(text.chars().filter(|&c| !is_invisible(c)), most, &mut take);
     } else {
         // Spam writes its words in the bold and wide letters of Unicode.
         cut(text.nfkc().filter(|&c| !is_invisible(c)), most, &mut take);

@@ -19,6 +19,8 @@ const LEAST_SQUARE: f32 = 50.0;
 /// What a feature adds to that length if the classifier does not know it.
 const UNKNOWN_SQUARE: f32 = 2.0;
 const ROBINSON_SHARE: f32 = 0.6;
+/// Without this margin of its content, a message stays just below the threshold.
+const LEAST_CONTENT: f32 = 0.25;
 const SQUARE_UNIT: f32 = 64.0;
 const ODDS_UNIT: f32 = 1024.0;
 
@@ -59,8 +61,17 @@ impl Classifier {
     /// How far the message lies on spam's side of the threshold. None if it lacks the `base` that it
     /// is a correction to.
     pub fn excess(&self, features: &Features, base: Option<&Self>) -> Option<f32> {
-        let offset = if self.is_correction { base?.margin(features) } else { 0.0 };
-        Some(offset + self.margin(features) - self.threshold)
+        let (mut excess, mut content) = (-self.threshold, 0.0);
+        for classifier in
+            [Some(self), if self.is_correction { Some(base?) } else { None }].into_iter().flatten()
+        {
+            let margins = classifier.halves.margins(features, !classifier.is_correction);
+            excess += mix(margins, classifier.header_share);
+            content += margins[1];
+        }
+        // Good mail from a new kind of sender may have a header that only spam has had so far.
+        let lack = content - LEAST_CONTENT;
+        Some(if lack < 0.0 { excess.min(lack / 20.0) } else { excess })
     }
 
     /// For mail that a user sends, whose header is unlike that of any lesson.
