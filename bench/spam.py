@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import resource
 import shutil
 from bisect import bisect_left, bisect_right
@@ -21,6 +22,7 @@ from .report import markdown
 
 SHUFFLES = 5
 FEW = 200
+REPEATS = 5
 BOGOFILTERS_THRESHOLD = 0.99
 # The CPU time is that of the messages whose size lies between these.
 ABOUT_4_KIB = range(3584, 4608)
@@ -110,8 +112,13 @@ class _Pepsi:
             learning = _cpu_seconds([*command, "learn", "--spam", *spam, "--ham", *good])
             typical = [path for path in rest if path.stat().st_size in ABOUT_4_KIB]
             if typical and not self.costs:
+                # In one mbox and several times over, or opening files and starting would count.
+                messages = [re.sub(rb"(?m)^From ", b"X-From: ", it.read_bytes()) for it in typical]
+                separator = b"From - Mon Jan  1 12:00:00 2024\n"
+                mbox = folder / "typical"
+                mbox.write_bytes(b"".join(separator + it + b"\n" for it in messages) * REPEATS)
                 start = _cpu_seconds([*command, "score", typical[0]])
-                scoring = _cpu_seconds([*command, "score", typical[0], *typical]) - start
+                scoring = (_cpu_seconds([*command, "score", mbox]) - start) / REPEATS
                 self.costs.append(
                     f"Pepsi took {learning:.1f} s of CPU to learn {len(spam) + len(good):,}, and "
                     f"{scoring / len(typical) * 1e3:.2f} ms for each of {len(typical)} of 4 KiB."
