@@ -44,6 +44,8 @@ class Node(Daemon):
             **{f"pepsi-{name}.LISTEN": f"127.0.0.1:{steady_port()}" for name in OTHER_LISTENERS},
             "pepsi-ingress-listener-mx.LISTEN": f"127.0.0.1:{self.port}",
             "pepsi-ingress-listener-mx.MYNETWORKS": f"{USERS_ADDRESS}/32",
+            # The ledger looks for gated mail in the queue, also after the clock has jumped.
+            "pepsi-held.LIFETIME": "0",
             **options,
         }
         self.command(

@@ -106,7 +106,7 @@ fn a_row_caught_in_two_crashes_runs_alone_and_is_delivered(engine: Engine) -> Te
     remote.behave();
     server.wait_for_empty_queue()?;
     let trace = server.run(&["trace", "stuck@far.test"])?;
-    assert_eq!((trace.matches("recovered").count(), trace.matches("delivered").count()), (2, 1));
+    assert_eq!((trace.matches("recovered").count(), trace.matches("] delivered").count()), (2, 1));
     Ok(())
 }
 
@@ -260,7 +260,7 @@ fn a_full_disk_defers_new_mail_and_loses_none() -> TestResult {
     let mut server = TestServer::builder().config(config).build()?;
     let disk = SmallDisk(server.path("data"));
     std::fs::create_dir(&disk.0)?;
-    if let Err(error) = disk.mount("size=2m") {
+    if let Err(error) = disk.mount("size=4m") {
         return skip(&format!("no file system can be mounted: {error}"));
     }
     server.start()?;
