@@ -98,6 +98,10 @@ impl Teacher<'_> {
         let select = "SELECT content_id, (SELECT size FROM content WHERE id = content_id)
                       FROM folder_message WHERE folder_id = $1 AND uid = $2";
         let uids = Vec::from_iter(uids.iter().rev().take(MOST_MESSAGES));
+        // First, so that the training which the spam asks for has them too.
+        if is_own && is_junk(folder) {
+            self.teach_kept(folder, uids.len()).await?;
+        }
         for uids in uids.chunks(BATCH) {
             let mut messages = Vec::new();
             for &uid in uids {
@@ -109,9 +113,6 @@ impl Teacher<'_> {
                 }
             }
             self.learn(messages, is_junk(folder), occasion).await?;
-        }
-        if is_own && is_junk(folder) {
-            self.teach_kept(folder, uids.len()).await?;
         }
         Ok(())
     }
